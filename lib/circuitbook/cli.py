@@ -9,6 +9,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand
 
+from circuitbook.discovery.command import discover
 from circuitbook.errors import InputError
 from circuitbook.publishing import settings
 from circuitbook.publishing.failures import RunError
@@ -83,6 +84,9 @@ def run(
     if moved := runs.run(book, notebook, values, out):
         print(f"Moved the earlier results, and any file in the way, to {moved}")
     print(f"Open {out / runs.REPORT}")
+
+
+app.command()(discover)
 
 
 @app.command(cls=_TakesPairs)

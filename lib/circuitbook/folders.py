@@ -1,0 +1,66 @@
+"""Fill a folder of the user's with results. What is in the way moves to `previous/N`, and is never lost."""
+
+import itertools
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from circuitbook.storage import write_atomically
+
+MANIFEST = ".circuitbook-run.json"  # lists the files of the last run, to tell them from the user's
+FORMAT_VERSION = 1
+RESULTS = "results.json"  # leaves first and arrives last, so a folder that has it is whole
+
+
+def deliver(made: Path, out: Path, stale: Iterable[str] = ()) -> Path | None:
+    """Move the files in `made` into `out`, or on an error or Ctrl-C put everything back.
+
+    Returns where the last run's files, those named in `stale` and any others in the way were moved, if any.
+    """
+    names = sorted(path.relative_to(made).as_posix() for path in made.rglob("*") if path.is_file())
+    names.sort(key=lambda name: name == RESULTS)
+    blocking = [name.partition("/")[0] for name in names if (out / name.partition("/")[0]).is_file()]
+    candidates = dict.fromkeys([*reversed(names), *_last_run(out), *blocking, *stale])
+    in_the_way = [name for name in candidates if (out / name).exists()]
+    aside = place_for_earlier(out)
+    moves = [(out / name, aside / name) for name in in_the_way]
+    # The manifest arrives first, so that the next run also knows the files of one that was killed here.
+    write_atomically(made / MANIFEST, json.dumps({"format_version": FORMAT_VERSION, "files": names}))
+    if (out / MANIFEST).exists():
+        moves.append((out / MANIFEST, made / f"{MANIFEST}.old"))
+    _move_all([*moves, *((made / name, out / name) for name in [MANIFEST, *names])])
+    for folder in {(out / name).parent for name in in_the_way} - {out}:
+        if folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+    return aside if in_the_way else None
+
+
+def place_for_earlier(out: Path) -> Path:
+    return next(f for number in itertools.count(1) if not (f := out / "previous" / str(number)).exists())
+
+
+def move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    begun = []
+    try:
+        for source, target in moves:
+            begun.append((source, target))
+            move(source, target)
+    except BaseException:
+        for source, target in reversed(begun):
+            if not source.exists() and target.exists():
+                move(target, source)
+        raise
+
+
+def _last_run(out: Path) -> list[str]:
+    try:
+        listed = [out / name for name in json.loads((out / MANIFEST).read_bytes())["files"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+    inside = [path for path in listed if out.resolve() in path.resolve().parents]
+    return [path.relative_to(out).as_posix() for path in inside]
