@@ -8,6 +8,8 @@ from pathlib import Path
 from nbformat import NotebookNode
 
 from circuitbook.publishing.execution import execute, read_notebook, with_outputs
+from circuitbook.publishing.exercise_cells import unproven
+from circuitbook.publishing.failures import RunError
 from circuitbook.publishing.inputs import Inputs, digest
 from circuitbook.publishing.jobs import thread_limits
 from circuitbook.publishing.outputs import EXPORT_VARIABLE
@@ -33,7 +35,10 @@ def executed(
     runs = sorted(folder.parent.glob(f"*/{copy.name}"), key=lambda path: path.stat().st_mtime_ns)
     for old in runs[:-KEPT_RUNS]:
         shutil.rmtree(old.parent)
-    return with_outputs(notebook, values, read_notebook(copy))
+    result = with_outputs(notebook, values, read_notebook(copy))
+    if faults := unproven(result.cells):
+        raise RunError(f"In the exercises of {notebook.name}, {', and '.join(faults)}.")
+    return result
 
 
 def _run(

@@ -15,6 +15,7 @@ from nbformat import NotebookNode
 from papermill.execute import ERROR_MARKER_TAG
 
 from circuitbook.errors import InputError
+from circuitbook.publishing.exercise_cells import fold_solutions
 from circuitbook.publishing.failures import RunError, explain
 from circuitbook.publishing.outputs import EXPORT_VARIABLE, FORMAT_VERSION
 from circuitbook.publishing.settings import Values
@@ -66,6 +67,7 @@ def with_outputs(notebook: Notebook, values: Values, executed: NotebookNode) -> 
         cell.outputs, cell.execution_count = done.outputs, done.execution_count
         for key in ("execution", "papermill"):
             cell.metadata.pop(key, None)
+    fold_solutions(result.cells)
     if given := notebook.changed(values):
         place = 1 + [_tagged(cell, "parameters") for cell in result.cells].index(True)
         result.cells.insert(place, _values_cell(given, result.cells[place - 1].execution_count))
