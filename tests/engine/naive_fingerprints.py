@@ -49,7 +49,7 @@ def shares(parts):
 
 @torch.no_grad()
 def naive_scores(family, task, reading):
-    """The scores of a task's first prompt, on a tiny GPT-2 or Llama."""
+    """The scores of a task's first prompt, on a tiny model with no norm after attention."""
     module, pair = tiny.transformer(family), task.pairs[0]
     clean, corrupted, answer, distractor = (
         oracle.run(module, ids, ["a"] * len(ids)).seen
@@ -59,6 +59,7 @@ def naive_scores(family, task, reading):
     blank = torch.zeros(heads, len(clean["a0.h0<q>", 0]), dtype=torch.float64)
     target, size = unit_target(module, task, pair), float if reading == "literal" else lambda x: abs(float(x))
     nodes = ["input", *(n for i in (0, 1) for n in [*(f"a{i}.h{h}" for h in range(heads)), f"m{i}"])]
+    in_sequence, token = not oracle.is_parallel(module), int(task.start_token is not None)
     totals, scores = defaultdict(float), defaultdict(float)
     for node in nodes:
         direct = size((clean[node, last] - corrupted[node, last]) @ target)
@@ -81,10 +82,11 @@ def naive_scores(family, task, reading):
         norm, mlp = blocks[layer][4:]
 
         def read(x):
-            return mlp.c_fc(x) if family == "gpt2" else torch.cat([mlp.up_proj(x), mlp.gate_proj(x)])
+            names = ("c_fc", "dense_h_to_4h", "up_proj", "gate_proj")
+            return torch.cat([getattr(mlp, name)(x) for name in names if hasattr(mlp, name)])
 
-        bias = sum(block[2](blank.flatten()) for block in blocks[: layer + 1])
-        one, other = (read(norm(bias + sum(run[s, 1] for s in senders))) for run in (answer, distractor))
+        bias = sum(block[2](blank.flatten()) for block in blocks[: layer + in_sequence])
+        one, other = (read(norm(bias + sum(run[s, token] for s in senders))) for run in (answer, distractor))
         hand_down(f"m{layer}", totals[f"m{layer}", t], parts(senders, norm, read, one - other, t), t)
 
     def through_head(layer, head, senders, t):
@@ -110,7 +112,7 @@ def naive_scores(family, task, reading):
                 return rows[head * len(rows) // heads]
 
             port, moves = f"{node}<{channel}>", reading == "traced" and channel != "q"
-            wanted = answer[port, 1] - distractor[port, 1]
+            wanted = answer[f"raw {port}", token] - distractor[f"raw {port}", token]
             at = {p: parts(senders, norm, read, wanted, p) for p in (range(t + 1) if moves else [t])}
             attended = (pattern("") + pattern("qk")).tolist()
             routes = shares({p: attended[p] * sum(at[p].values()) for p in at}) if moves else {t: 1}
@@ -120,7 +122,7 @@ def naive_scores(family, task, reading):
     for layer in (1, 0):
         first = nodes.index(f"a{layer}.h0")
         for t in range(last + 1) if reading == "traced" else [last]:
-            through_mlp(layer, nodes[: first + heads], t)
+            through_mlp(layer, nodes[: first + heads * in_sequence], t)
             for head in range(heads):
                 through_head(layer, head, nodes[:first], t)
     return pd.Series(scores).sort_index()

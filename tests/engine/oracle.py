@@ -5,11 +5,11 @@ It uses transformers' own modules and none of the library's code, and it skips n
 
 import re
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import torch
-from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
+from transformers.models.gpt_neox.modeling_gpt_neox import apply_rotary_pos_emb
 
 
 def blocks(module):
@@ -18,6 +18,13 @@ def blocks(module):
         for block in module.transformer.h:
             project = [lambda x, i=i, fused=block.attn.c_attn: fused(x).chunk(3)[i] for i in range(3)]
             yield block.ln_1, project, block.attn.c_proj, block.attn.scaling, block.ln_2, block.mlp
+        return
+    if kind == "gpt_neox":
+        for block in module.gpt_neox.layers:
+            attention = block.attention
+            project = [partial(interleaved, attention, channel) for channel in range(3)]
+            norms = block.input_layernorm, block.post_attention_layernorm
+            yield norms[0], project, attention.dense, attention.scaling, norms[1], block.mlp
         return
     for block in module.model.decoder.layers if kind == "opt" else module.model.layers:
         attention = block.self_attn
@@ -37,6 +44,21 @@ def blocks(module):
         yield norms[0], project, out, attention.scaling, norms[1], mlp
 
 
+def interleaved(attention, channel, x):
+    by_head = attention.query_key_value(x).unflatten(-1, (-1, 3 * attention.head_size))
+    return by_head.chunk(3, dim=-1)[channel].flatten(-2)
+
+
+def is_parallel(module):
+    return getattr(module.config, "use_parallel_residual", False)
+
+
+def head_norm(module, layer, channel, x):
+    if module.config.model_type != "qwen3" or channel == "v":
+        return x
+    return getattr(module.model.layers[layer].self_attn, f"{channel}_norm")(x)
+
+
 def extras(module, layer):
     """A layer's window, and its norm after attention."""
     if module.config.model_type != "gemma2":
@@ -53,8 +75,8 @@ def capped(module, setting, logits):
 def rotate(module, x, position):
     if not hasattr(module.base_model, "rotary_emb"):
         return x
-    cos, sin = module.model.rotary_emb(x, torch.tensor([[position]]))
-    return apply_rotary_pos_emb(x, x, cos, sin)[0].flatten()
+    cos, sin = module.base_model.rotary_emb(x, torch.tensor([[position]]))
+    return apply_rotary_pos_emb(x[None, None, None], x[None, None, None], cos, sin)[0].flatten()
 
 
 def always(name, place):
@@ -100,7 +122,8 @@ def run(module, ids, spans, is_in=always, reference=None, keeps=always, on_path=
                     "qkv", project, (head, *[head // sharing] * 2), strict=True
                 ):
                     port = f"{node}<{channel}>"
-                    seen[port, t] = linear(norm(read(port, t))).view(-1, width // heads)[index]
+                    seen[f"raw {port}", t] = linear(norm(read(port, t))).view(-1, width // heads)[index]
+                    seen[port, t] = head_norm(module, layer, channel, seen[f"raw {port}", t])
                 logits, values, sources = [], [], [j for j in range(t + 1) if t - j < window]
                 for j in sources:
                     place = f"{spans[j]}=>{spans[t]}"
@@ -120,9 +143,11 @@ def run(module, ids, spans, is_in=always, reference=None, keeps=always, on_path=
         if output_norm is not None:
             for t in range(len(ids)):
                 normalise(nodes, output_norm, t)
-        senders += nodes
-        bias = bias + out_bias
+        if not is_parallel(module):
+            senders, bias = senders + nodes, bias + out_bias
         seen |= {(f"m{layer}", t): mlp(mlp_norm(read(f"m{layer}", t))) for t in range(len(ids))}
+        if is_parallel(module):
+            senders, bias = senders + nodes, bias + out_bias
         senders.append(f"m{layer}")
     base = getattr(module.base_model, "decoder", module.base_model)
     final_norm = next(

@@ -12,7 +12,7 @@ from circuitbook.attribution import crossing
 from circuitbook.attribution.core import sender_changes
 from circuitbook.tasks.reference import run_batches
 
-families = pytest.mark.parametrize("family", tiny.FAMILIES)
+families = pytest.mark.parametrize("family", tiny.DISTINCT)
 methods = pytest.mark.parametrize("method", ["eap", "eap-ig", "peap", "peap-ig"])
 
 
@@ -75,9 +75,9 @@ def test_batch_size_and_padding_change_no_score(family, method, reference):
 @pytest.mark.parametrize("reference", ["corrupted", "mean", "zero"])
 def test_the_senders_changes_add_up_to_that_of_the_stream(family, reference):
     model = tiny.model(family)
-    _, clean, starred = next(run_batches(model, tiny.task(model, reference=reference), None, None))
-    total = sender_changes(model._weights, clean, starred).flatten(1, 2).sum(0)
-    assert_close(total, (clean.final - starred.final).flatten(0, 1))
+    batch, clean, starred = next(run_batches(model, tiny.task(model, reference=reference), None, None))
+    total, real = sender_changes(model._weights, clean, starred).sum(0), batch.spans > 0
+    assert_close(total[real], (clean.final - starred.final)[real])
 
 
 @families

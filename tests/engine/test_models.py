@@ -15,7 +15,7 @@ def our_logits(model):
     return weights.unembed(forward(weights, weights.embed(TOKENS.to(model.device))).final).cpu()
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", [*tiny.FAMILIES, *tiny.VARIANTS])
 def test_logits_equal_those_of_transformers_at_every_position(family):
     assert_close(our_logits(tiny.model(family)), tiny.transformer(family)(TOKENS).logits, atol=2e-5, rtol=0)
 
@@ -45,9 +45,10 @@ def test_the_window_and_each_cap_matter_in_the_tiny_gemma_and_can_be_lifted(chan
     assert (lifted - our_logits(tiny.model("gemma2"))).abs().max() > 0.1
 
 
-def test_gemma_scores_and_runs_in_half_precision():
-    exact = tiny.model("gemma2")
-    half = cb.load_model(tiny.transformer("gemma2"), dtype="bfloat16", tokenizer=tiny.tokenizer())
+@pytest.mark.parametrize("family", ["gemma2", "gpt_neox", "qwen3"])
+def test_scores_and_runs_in_half_precision(family):
+    exact = tiny.model(family)
+    half = cb.load_model(tiny.transformer(family), dtype="bfloat16", tokenizer=tiny.tokenizer())
     task = tiny.task(exact)
     scores, rounded = (cb.attribute(model, task) for model in (exact, half))
     assert half.dtype == torch.bfloat16

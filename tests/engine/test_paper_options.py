@@ -13,7 +13,7 @@ import circuitbook as cb
 positions = pytest.mark.parametrize("positional", [False, True])
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", tiny.DISTINCT)
 @positions
 @pytest.mark.parametrize("share", [0.03, 0.15])
 def test_the_papers_runner_runs_as_its_definition_says(family, positional, share):

@@ -9,7 +9,7 @@ from circuitbook.circuits.runner import run_circuit
 from circuitbook.circuits.wiring import wire
 from circuitbook.tasks.reference import run_batches
 
-families = pytest.mark.parametrize("family", tiny.FAMILIES)
+families = pytest.mark.parametrize("family", tiny.DISTINCT)
 positions = pytest.mark.parametrize("positional", [False, True])
 references = pytest.mark.parametrize("reference", ["corrupted", "mean", "zero"])
 # transformers takes norms, rotations and softmaxes in float32, even in a float64 model.
@@ -102,7 +102,7 @@ def test_a_mean_reference_needs_no_corrupted_prompts():
 
 
 @positions
-@pytest.mark.parametrize("family", ["llama", "gemma2"])
+@pytest.mark.parametrize("family", tiny.DISTINCT)
 def test_the_runner_is_differentiable_in_its_gates(positional, family):
     model = tiny.model(family)
     task = tiny.task(model, n=2)

@@ -36,7 +36,7 @@ def test_the_validator_names_the_broken_rule(spans, message):
         validate(["a", "b"], spans, 3)
 
 
-@pytest.mark.parametrize(("family", "tolerance"), [("gpt2", 1e-8), ("gemma2", 1e-5)])
+@pytest.mark.parametrize(("family", "tolerance"), [("gpt2", 1e-8), *((f, 1e-5) for f in tiny.DISTINCT[1:])])
 def test_saliency_is_gradient_times_input(family, tolerance):
     model, module = tiny.model(family), tiny.transformer(family)
     task = tiny.task(model)
@@ -45,7 +45,8 @@ def test_saliency_is_gradient_times_input(family, tolerance):
         embedding = module.get_input_embeddings()(torch.tensor([pair.clean]))
         logits = module(inputs_embeds=embedding).logits[0, -1]
         [gradient] = torch.autograd.grad(logits[pair.answers] - logits[pair.distractors], embedding)
-        expected, ours = (embedding * gradient).detach().norm(dim=-1)[0, 1:], frame[frame["prompt"] == row]
+        expected, ours = (embedding * gradient).detach().norm(dim=-1)[0], frame[frame["prompt"] == row]
+        expected = expected[model.start_token is not None :]
         np.testing.assert_allclose(ours["saliency"], expected, atol=tolerance)
         assert ours["salient"].tolist() == (expected.exp() > expected.exp().mean()).tolist()
 

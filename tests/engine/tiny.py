@@ -34,8 +34,14 @@ CONFIGS = {
         "attn_logit_softcapping": 2.0,
         "final_logit_softcapping": 3.0,
     },
+    # Parallel blocks, as in Pythia. Half of each head is rotated.
+    "gpt_neox": {"intermediate_size": 24, "rotary_pct": 0.5, "rotary_emb_base": 50.0},
+    "qwen3": {**GROUPED, "head_dim": 6},
 }
 FAMILIES = list(CONFIGS)
+# For slow tests. To the engine, OPT is GPT-2, and Llama and Qwen2 are Qwen3 without its norms on q and k.
+DISTINCT = ["gpt2", "gemma2", "gpt_neox", "qwen3"]
+VARIANTS = {"sequential_neox": ("gpt_neox", {"use_parallel_residual": False})}
 
 
 def tokenizer():
@@ -47,6 +53,7 @@ def tokenizer():
 
 
 def config(family, **changes):
+    family, variant = VARIANTS.get(family, (family, {}))
     common = {
         "vocab_size": len(VOCABULARY),
         "hidden_size": 16,
@@ -57,7 +64,7 @@ def config(family, **changes):
         "eos_token_id": 0,
         "pad_token_id": None,
     }
-    return AutoConfig.for_model(family, **common | CONFIGS.get(family, {}) | changes)
+    return AutoConfig.for_model(family, **common | CONFIGS.get(family, {}) | variant | changes)
 
 
 @cache

@@ -1,6 +1,6 @@
 """A frozen run as its definition reads, on transformers' own modules and none of the library's code."""
 
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import torch
@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 import circuitbook as cb
-from engine import tiny
+from engine import oracle, tiny
 
 LAYERS, WIDTH, FEATURES = 3, 16, 12
 SOURCE, TARGET = "w3 w1 w4 w1 w5", "w3 w9 w2 w6 w5"
@@ -40,6 +40,13 @@ def blocks(module):
     for block in base.h if kind == "gpt2" else base.layers:
         if kind == "gpt2":
             parts = block.ln_1, block.attn.c_attn, block.attn.c_proj, block.ln_2, *block.mlp.children()
+        elif kind == "gpt_neox":
+            attention = (
+                block.input_layernorm,
+                partial(oracle.interleaved, block.attention, 2),
+                block.attention.dense,
+            )
+            parts = *attention, block.post_attention_layernorm, *block.mlp.children()
         elif kind == "opt":
             attention = block.self_attn_layer_norm, block.self_attn.v_proj, block.self_attn.out_proj
             parts = *attention, block.final_layer_norm, block.fc1, block.fc2
@@ -50,7 +57,7 @@ def blocks(module):
         named = dict(zip(("norm1", "value", "out", "norm2", "up", "down"), parts, strict=False))
         after = (block.post_attention_layernorm, block.post_feedforward_layernorm) if kind == "gemma2" else ()
         found.append(SimpleNamespace(**named, after=after))
-    final = {"gpt2": "ln_f", "opt": "final_layer_norm"}.get(kind, "norm")
+    final = {"gpt2": "ln_f", "opt": "final_layer_norm", "gpt_neox": "final_layer_norm"}.get(kind, "norm")
     return found, getattr(base, final)
 
 
@@ -184,13 +191,13 @@ class Frozen:
             v = v.unflatten(1, (getattr(self.module.config, "num_key_value_heads", len(pattern)), -1))
             z = [head @ v[:, h * v.shape[1] // len(pattern)] for h, head in enumerate(pattern)]
             written = block.out(torch.cat(z, dim=1))
-            stream = stream + (self.norm(block.after[0], written) if block.after else written)
+            before, stream = stream, stream + (self.norm(block.after[0], written) if block.after else written)
 
-            x = stream
+            x = before if oracle.is_parallel(self.module) else stream
             if self.spec.reads == "mlp.hook_in":
-                x = self.norm(block.norm2, stream)
+                x = self.norm(block.norm2, x)
             elif self.spec.reads == "ln2.hook_normalized":
-                x = scale(block.norm2, stream)[0] / scale(block.norm2, self.seen[block.norm2][0])[1]
+                x = scale(block.norm2, x)[0] / scale(block.norm2, self.seen[block.norm2][0])[1]
             inputs.append(x)
             normed_later = block.after and self.spec.writes == "mlp.hook_out"
             true = self.seen[block.after[1] if block.after and not normed_later else block.down][1]

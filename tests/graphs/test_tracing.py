@@ -17,6 +17,7 @@ CASES = [
     ("gpt2", {"reads": "ln2.hook_normalized"}),
     ("gpt2", {"cross": True, "reads": "hook_resid_mid"}),
     ("llama", {"skip": True, "gate": "topk", "reads": "hook_resid_mid"}),
+    ("gpt_neox", {"skip": True, "reads": "hook_resid_mid"}),
     ("gemma2", {"gate": "jump", "reads": "ln2.hook_normalized", "writes": "hook_mlp_out"}),
     ("gemma2", {"skip": True}),
     ("gemma2", {"cross": True}),
@@ -57,7 +58,7 @@ def test_nodes_carry_the_models_activations_and_probabilities(traced):
     assert logits["probability"].tolist() == pytest.approx(top.values.tolist(), abs=1e-5)
 
 
-@pytest.mark.parametrize(("family", "options"), [CASES[0], *CASES[-5:]], ids=str)
+@pytest.mark.parametrize(("family", "options"), [CASES[0], *CASES[-6:]], ids=str)
 def test_the_features_kept_are_those_of_largest_total_effect(family, options, tmp_path):
     """With every feature in the graph, the sum over paths is a matrix inverse."""
     module, model = pair(family)

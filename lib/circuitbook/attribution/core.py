@@ -36,7 +36,7 @@ class TokenScores(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    qkv: tuple[Float[Tensor, "batch position qkv head d_head"], ...]  # one for each layer
+    qkv: tuple[Float[Tensor, "batch position qkv head d_head"], ...]  # one for each layer, before any norm
     z: tuple[Float[Tensor, "batch position head d_head"], ...]
     mlp_input: tuple[Float[Tensor, "batch position d"], ...]
     final: Float[Tensor, "batch position d"]
@@ -114,7 +114,7 @@ def sender_changes(
 def _backward(weights: Weights, run: Run, batch: Batch, metric: Metric) -> Gradients:
     with torch.enable_grad():
         total = metric.total(last_logits(weights, run.final, batch.lengths), batch)
-    wanted = [tensor for layer in run.layers for tensor in (layer.qkv, layer.z, layer.mlp_input)]
+    wanted = [tensor for layer in run.layers for tensor in (layer.raw_qkv, layer.z, layer.mlp_input)]
     *found, final = map(widen, torch.autograd.grad(total, [*wanted, run.final]))
     return Gradients(tuple(found[0::3]), tuple(found[1::3]), tuple(found[2::3]), final)
 
@@ -132,8 +132,8 @@ def _within(
         at_norm = layer.attention.pull_back(gradients.qkv[index].flatten(0, 1).permute(1, 2, 0, 3))
         residual = widen(run.layers[index].attention_input).flatten(0, 1)
         blocks.append(scores(layer.attention_norm.pull_back(at_norm, residual), written))
-        written += layer.attention.n_heads
-        blocks.append(scores(gradients.mlp_input[index].flatten(0, 1)[None], written))
-        written += 1
+        heard = written if layer.parallel else written + layer.attention.n_heads
+        blocks.append(scores(gradients.mlp_input[index].flatten(0, 1)[None], heard))
+        written += layer.attention.n_heads + 1
     blocks.append(scores(gradients.final.flatten(0, 1)[None], written))
     return torch.cat(blocks, dim=1)

@@ -2,7 +2,8 @@
 
 The answer's activations less the distractor's give a target Δr in the final residual stream, and Δq, Δk, Δv
 and an MLP's Δpre-activation in each receiver's own space. Each of the latter is taken back through the
-receiver's weights and its norm's gain, so that every direction lies in the residual stream.
+receiver's weights and its norm's gain, so that every direction lies in the residual stream. Where q and k
+have norms of their own, Δq and Δk are taken before them.
 """
 
 from typing import NamedTuple
@@ -82,7 +83,7 @@ def _noise(model: Model, batch: Batch, seed: int) -> Float[Tensor, "batch block 
 def _of_heads(layer: Layer, difference: Float[Tensor, "batch d"]) -> Float[Tensor, "batch qkv_head d"]:
     attention = layer.attention
     # A last row of zeros gives the biases, which cancel in a difference.
-    qkv = widen(attention.project(F.pad(difference, (0, 0, 0, 1)).to(attention.out.weight.dtype)))
+    qkv = widen(attention.project_raw(F.pad(difference, (0, 0, 0, 1)).to(attention.out.weight.dtype)))
     qkv = qkv[:-1] - qkv[-1]
     return _before(layer.attention_norm, attention.pull_back(qkv.permute(1, 2, 0, 3)).transpose(0, 1))
 

@@ -144,7 +144,7 @@ def _pass_down(graph: Graph, found: Evidence, reading: str) -> Float[Tensor, "ba
 
     for layer in reversed(range(graph.n_layers)):
         first, mlp = graph.head_sender(layer), graph.mlp_sender(layer)
-        hand_down(totals[:, mlp, None], project(found.directions.mlps[layer], mlp))
+        hand_down(totals[:, mlp, None], project(found.directions.mlps[layer], graph.mlp_reads(layer)))
         parts, (values, pattern) = project(found.directions.heads[layer], first), found.channels[layer]
         weights = _normalised(size(values if traced else found.at_last(values)[..., None]), 1)
         credit = totals[:, None, first:mlp] * weights

@@ -74,7 +74,8 @@ class Circuit:
     @cached_property
     def _identity(self) -> tuple[Any, ...]:
         graph = self.graph
-        return graph.n_layers, graph.n_heads, graph.spans, self._indices.sort().values.numpy().tobytes()
+        edges = self._indices.sort().values.numpy().tobytes()
+        return graph.n_layers, graph.n_heads, graph.parallel, graph.spans, edges
 
     def prune(self) -> "Circuit":
         """Without the edges that lie on no path from an embedding to the logits.

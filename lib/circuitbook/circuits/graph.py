@@ -47,6 +47,7 @@ class Graph:
         span_tokens: The mean number of tokens in each span.
         span_pairs: For a target span and a source span, the mean number of pairs of a query and a key.
         layout: How the spans were aligned, if they were.
+        parallel: Whether each MLP reads its block's input, so that its own layer's heads have no edge to it.
     """
 
     n_layers: int
@@ -56,6 +57,7 @@ class Graph:
     span_tokens: tuple[float, ...]
     span_pairs: tuple[tuple[float, ...], ...]
     layout: Layout | None
+    parallel: bool = False
 
     @property
     def n_spans(self) -> int:
@@ -83,6 +85,10 @@ class Graph:
     def mlp_sender(self, layer: int) -> int:
         return self.head_sender(layer) + self.n_heads
 
+    def mlp_reads(self, layer: int) -> int:
+        """How many senders a layer's MLP reads."""
+        return self.head_sender(layer) if self.parallel else self.mlp_sender(layer)
+
     def head_receiver(self, layer: int) -> int:
         """The index of a layer's first query. Head h's channel c is c × n_heads + h further on."""
         return layer * (3 * self.n_heads + 1)
@@ -95,7 +101,7 @@ class Graph:
         """A receiver reads every sender that has written before it."""
         written = []
         for layer in range(self.n_layers):
-            written += [self.head_sender(layer)] * 3 * self.n_heads + [self.mlp_sender(layer)]
+            written += [self.head_sender(layer)] * 3 * self.n_heads + [self.mlp_reads(layer)]
         return torch.arange(self.n_senders) < torch.tensor([*written, self.n_senders])[:, None]
 
     @cached_property
@@ -154,7 +160,8 @@ class Graph:
 
     def __repr__(self) -> str:
         spans = "no positions" if self.spans is None else f"{self.n_spans} spans"
-        return f"Graph({self.n_layers} layers of {self.n_heads} heads, {spans}, {len(self):,} edges)"
+        layers = "parallel layers" if self.parallel else "layers"
+        return f"Graph({self.n_layers} {layers} of {self.n_heads} heads, {spans}, {len(self):,} edges)"
 
 
 def graph_for(model: Model, task: Task, *, positional: bool) -> Graph:
@@ -173,6 +180,7 @@ def graph_for(model: Model, task: Task, *, positional: bool) -> Graph:
         span_tokens=tuple(counts.mean(0).tolist()),
         span_pairs=tuple(map(tuple, (pairs / len(counts)).tolist())),
         layout=task._schema.layout if positional else None,
+        parallel=model._weights.parallel,
     )
 
 

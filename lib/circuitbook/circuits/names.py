@@ -111,7 +111,8 @@ def _no_such_edge(graph: Graph, name: str) -> InputError:
     if graph.spans is not None:
         first, last = graph.spans[0], graph.spans[-1]
         forms = f"'input->m0@{last}' or 'a1.h0<v>@{first}=>{last}', over the spans {', '.join(graph.spans)}"
+    beside = ", so none joins a head to the MLP that runs beside it" if graph.parallel else ""
     return InputError(
         f"There is no edge {name!r}. Layers run from 0 to {graph.n_layers - 1}, heads from 0 to "
-        f"{graph.n_heads - 1}, and an edge leads forwards. Write it like {forms}."
+        f"{graph.n_heads - 1}, and an edge leads forwards{beside}. Write it like {forms}."
     )

@@ -48,8 +48,8 @@ def origin_of(model: Model, task: Task, method: str, **settings: str | int | Non
 
 def fit_task(origin: Origin, graph: Graph, model: Model, task: Task) -> Task:
     """The task in the graph's spans. Edges that name other components or other spans are refused."""
-    theirs = (origin.architecture, graph.n_layers, graph.n_heads, origin.d_model)
-    ours = (model.architecture, model.n_layers, model.n_heads, model.d_model)
+    theirs = (_kind(origin.architecture, graph.parallel), graph.n_layers, graph.n_heads, origin.d_model)
+    ours = (_kind(model.architecture, model._weights.parallel), model.n_layers, model.n_heads, model.d_model)
     if theirs != ours or graph.has_start != (task.start_token is not None):
         shape = "{} ({}, {} layers of {} heads, width {})".format
         raise InputError(
@@ -76,3 +76,7 @@ def fit_task(origin: Origin, graph: Graph, model: Model, task: Task) -> Task:
             "under which the edges that pruning drops can matter. Check that this is meant."
         )
     return task
+
+
+def _kind(architecture: str, parallel: bool) -> str:
+    return f"{architecture} with parallel blocks" if parallel else architecture

@@ -49,13 +49,14 @@ def run_as_paper(
             change = stream.gather(written_z - starred.written_z, wires.head_outputs)
             written = layer.head_writes(change[:, wires.heads].transpose(0, 1), wires.heads.to(z.device))
             stream.write(wires.head_senders, wires.head_outputs, written)
-        residual = residual + attention_output
+        middle = residual + attention_output
+        live = residual if layer.parallel else middle
         spans = inside[:, graph.mlp_receiver(index)].nonzero()[:, 0].tolist()
-        output = layer.mlp_write(_read(stream, wires.mlp_receiver, spans, starred.mlp_input, residual))
+        output = layer.mlp_write(_read(stream, wires.mlp_receiver, spans, starred.mlp_input, live))
         if wires.mlp_spans:
             change = stream.gather(output - starred.mlp_output, wires.mlp_spans)
             stream.write(wires.mlp_sender, wires.mlp_spans, change[None])
-        residual = residual + output
+        residual = middle + output
     final = _read(stream, torch.tensor([graph.n_receivers - 1]), everywhere[-1:], reference.final, residual)
     return last_logits(weights, final, batch.lengths)
 

@@ -74,8 +74,9 @@ def _carry(
     for index, (layer, reads, writes) in enumerate(zip(layers, wiring.reads, wiring.writes, strict=True)):
         if begun := int((wiring.layer[sources] < index).sum()):
             live = streams[:begun]
+            before = live.clone() if layer.parallel else None
             live += layer.attention(live)
-            x = layer.input_norm(live)
+            x = layer.input_norm(live if before is None else before)
             later = wiring.position[reads.nodes] >= position
             if len(targets := reads.nodes[later]):
                 own = torch.arange(len(targets), device=targets.device)

@@ -131,5 +131,6 @@ def _run_patched(
             added[:, :, index : index + coder.decoder.shape[1]] += decode(coder, change)
         output = dictionary.output(layer, seen.mlp_input, seen.mlp_output) + added[:, :, index]
         norm = dictionary.output_norm(layer)
-        stream = seen.mlp_input + (output if norm is None else norm(output))
+        middle = stream + layer.attention_write(seen.z)[0] if layer.parallel else seen.mlp_input
+        stream = middle + (output if norm is None else norm(output))
     return weights.unembed(stream[:, -1])

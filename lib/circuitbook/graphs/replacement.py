@@ -25,6 +25,7 @@ class FrozenLayer:
     decoder: Float[Tensor, "feature layer d"]
     skip: Float[Tensor, "out in"] | None
     wanted: Float[Tensor, "position d"]  # the MLP's output, less the dictionary's bias and skip path
+    parallel: bool
 
 
 def freeze(weights: Weights, dictionary: Dictionary, run: Run, first: int) -> list[FrozenLayer]:
@@ -53,6 +54,7 @@ def freeze(weights: Weights, dictionary: Dictionary, run: Run, first: int) -> li
                 decoder=decoder,
                 skip=coder.skip_weight(x),
                 wanted=output - coder.baseline(x),
+                parallel=layer.parallel,
             )
         )
     return frozen
@@ -78,8 +80,8 @@ def total_effects(
         at_input = _product(at_features * layer.gates, layer.encoder.T)
         if layer.skip is not None:
             at_input += linear(at_outputs[0], layer.skip.T)
-        gradient = gradient + layer.input_norm.pull_back(at_input)
-        gradient = gradient + layer.attention.pull_back(gradient)
+        with_mlp = gradient + layer.input_norm.pull_back(at_input)
+        gradient = with_mlp + layer.attention.pull_back(gradient if layer.parallel else with_mlp)
     return effects
 
 

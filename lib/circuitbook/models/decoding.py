@@ -34,8 +34,8 @@ def decode(
         residual = weights.embed(token, position)
         for layer, cache, vectors in zip(weights.layers, caches, added.unbind(1), strict=True):
             z = _attend(layer.attention, layer.attention_norm(residual), position, cache)
-            residual = residual + layer.attention_write(z + vectors)[0]
-            residual = residual + layer.mlp_write(residual)
+            middle = residual + layer.attention_write(z + vectors)[0]
+            residual = middle + layer.mlp_write(residual if layer.parallel else middle)
         logits = weights.unembed(residual)
         yield logits
         token, position = logits.argmax(-1), position + 1

@@ -15,12 +15,18 @@ from circuitbook.models.layers import Weights
 
 class LayerRun(NamedTuple):
     attention_input: Float[Tensor, "batch position d"]  # inputs are read before their norm
-    qkv: Float[Tensor, "batch position qkv head d_head"]  # before rotation
+    qkv: Float[Tensor, "batch position qkv head d_head"]  # after any norm, before rotation
     z: Float[Tensor, "batch position head d_head"]
     mlp_input: Float[Tensor, "batch position d"]
     mlp_output: Float[Tensor, "batch position d"]  # as added to the stream, after any norm
     # z / σ, where a norm follows attention. It is kept apart so that a mean of runs has the mean write.
     scaled_z: Float[Tensor, "batch position head d_head"] | None = None
+    unnormed_qkv: Float[Tensor, "batch position qkv head d_head"] | None = None  # where q and k have norms
+
+    @property
+    def raw_qkv(self) -> Float[Tensor, "batch position qkv head d_head"]:
+        """What the projections give. `Attention.pull_back` takes the gradient here."""
+        return self.qkv if self.unnormed_qkv is None else self.unnormed_qkv
 
     @property
     def written_z(self) -> Float[Tensor, "batch position head d_head"]:
@@ -43,16 +49,19 @@ def forward(
     residual, layers = embedding, []
     for index, layer in enumerate(weights.layers):
         attention = layer.attention
-        qkv = attention.project(layer.attention_norm(residual))
+        raw_qkv = attention.project_raw(layer.attention_norm(residual))
+        qkv = attention.normalise(raw_qkv, dim=2)
         q, k, v = by_head(qkv)
         z = (attention.pattern(q, k) @ v).transpose(1, 2)
         z = z if change_z is None else change_z(index, z)
         attention_output, written_z = layer.attention_write(z)
         middle = residual + attention_output
-        mlp_input = middle.view_as(middle)  # an alias, whose gradient is the part through this MLP alone
+        # An alias, whose gradient is the part through this MLP alone.
+        mlp_input = (residual if layer.parallel else middle).view_as(middle)
         mlp_output = layer.mlp_write(mlp_input)
         scaled_z = None if written_z is z else written_z
-        layers.append(LayerRun(residual, qkv, z, mlp_input, mlp_output, scaled_z))
+        unnormed_qkv = None if raw_qkv is qkv else raw_qkv
+        layers.append(LayerRun(residual, qkv, z, mlp_input, mlp_output, scaled_z, unnormed_qkv))
         residual = middle + mlp_output
     return Run(embedding, layers, residual)
 

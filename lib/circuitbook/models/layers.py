@@ -71,6 +71,8 @@ class MLP:
 
 @dataclass(frozen=True, eq=False)
 class Rotary:
+    """Turns a head's first `2 × half` dimensions, and leaves the rest as they are."""
+
     frequencies: Float[Tensor, " half"]
     gain: float
 
@@ -80,8 +82,9 @@ class Rotary:
         positions = torch.arange(x.shape[-2], device=x.device) if positions is None else positions
         angles = positions[..., None] * self.frequencies.float()
         cos, sin = (angles.cos() * self.gain).to(x.dtype), (angles.sin() * self.gain).to(x.dtype)
-        first, second = x.chunk(2, dim=-1)
-        return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+        half = len(self.frequencies)
+        first, second, rest = x.split([half, half, x.shape[-1] - 2 * half], dim=-1)
+        return torch.cat([first * cos - second * sin, second * cos + first * sin, rest], dim=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +101,7 @@ class Attention:
     rotary: Rotary | None = None
     cap: float | None = None  # the soft cap on logits
     window: int | None = None  # how many tokens a query sees, its own included
+    qk_norms: tuple[Norm, Norm] | None = None  # on each head's q and k, before they are rotated
 
     @property
     def d_head(self) -> int:
@@ -105,6 +109,10 @@ class Attention:
 
     def project(self, x: Float[Tensor, "... d"]) -> Float[Tensor, "... qkv head d_head"]:
         """q, k and v when all heads read the same input."""
+        return self.normalise(self.project_raw(x), dim=-3)
+
+    def project_raw(self, x: Float[Tensor, "... d"]) -> Float[Tensor, "... qkv head d_head"]:
+        """The same before any norm on q and k. This is affine in `x`."""
         parts = [linear(x).unflatten(-1, (-1, self.d_head)) for linear in self.projections]
         copies = [part.repeat_interleave(self.n_heads // part.shape[-2], dim=-2) for part in parts]
         return torch.stack(copies, dim=-3)
@@ -117,12 +125,19 @@ class Attention:
         for linear, inputs in zip(self.projections, x, strict=True):
             y = inputs @ self._slices(linear.weight, heads).mT
             projected.append(y if linear.bias is None else y + self._slices(linear.bias, heads)[:, None])
-        return torch.stack(projected)
+        return self.normalise(torch.stack(projected), dim=0)
+
+    def normalise(self, raw: Float[Tensor, "... d_head"], dim: int) -> Float[Tensor, "... d_head"]:
+        """Apply the norms on q and k, if there are any. `dim` is the axis of q, k and v."""
+        if self.qk_norms is None:
+            return raw
+        (q, k, v), (q_norm, k_norm) = raw.unbind(dim), self.qk_norms
+        return torch.stack([q_norm(q), k_norm(k), v], dim)
 
     def pull_back(
         self, gradient: Float[Tensor, "qkv head token d_head"]
     ) -> Float[Tensor, "qkv_head token d"]:
-        """Gradients at each head's own q, k and v input, from those at q, k and v."""
+        """Gradients at each head's own q, k and v input, from those at the raw q, k and v."""
         heads = torch.arange(self.n_heads, device=gradient.device)
         wide = gradient.new_empty(*gradient.shape[:-1], self.out.weight.shape[0])
         for linear, narrow, target in zip(self.projections, gradient, wide, strict=True):
@@ -184,6 +199,7 @@ class Layer:
     mlp: MLP
     attention_output_norm: Norm | None = None
     mlp_output_norm: Norm | None = None
+    parallel: bool = False  # the MLP reads the block's input, and so nothing of this block's attention
 
     def attention_write(
         self, z: Float[Tensor, "... head d_head"]
@@ -221,6 +237,11 @@ class Weights:
     def heads_share_a_scale(self) -> bool:
         """Whether what one head writes depends on the other heads of its layer."""
         return any(layer.attention_output_norm is not None for layer in self.layers)
+
+    @property
+    def parallel(self) -> bool:
+        """Whether the blocks are parallel. Either all are, or none."""
+        return self.layers[0].parallel
 
     def embed_tokens(self, tokens: Int[Tensor, "..."]) -> Float[Tensor, "... d"]:
         """The tokens' own part of the embedding, without that of their positions."""

@@ -69,8 +69,8 @@ class CircuitEdges:
         return frame
 
 
-def _shape(graph: Graph) -> tuple[int, int, bool]:
-    return graph.n_layers, graph.n_heads, graph.has_start
+def _shape(graph: Graph) -> tuple[int, int, bool, bool]:
+    return graph.n_layers, graph.n_heads, graph.parallel, graph.has_start
 
 
 def _without_positions(graph: Graph) -> Graph:

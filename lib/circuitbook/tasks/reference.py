@@ -75,7 +75,9 @@ def _zero_by_span(model: Model, task: Task) -> Run:
     residual, layers = silent.embedding, []
     for layer, run in zip(model._weights.layers, silent.layers, strict=True):
         middle = residual + layer.attention_write(run.z)[0]
-        layers.append(run._replace(attention_input=residual, mlp_input=middle))
+        layers.append(
+            run._replace(attention_input=residual, mlp_input=residual if layer.parallel else middle)
+        )
         residual = middle
     zero = Run(silent.embedding, layers, residual)
     return map_runs(lambda own, other: torch.cat([own[:, :1], other[:, 1:]], dim=1), start, zero)

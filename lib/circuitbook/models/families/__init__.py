@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from circuitbook.errors import InputError
-from circuitbook.models.families import gemma2, gpt2, llama, opt
+from circuitbook.models.families import gemma2, gpt2, gpt_neox, llama, opt, qwen3
 from circuitbook.models.families.checkpoint import Checkpoint
 from circuitbook.models.layers import Weights
 
@@ -14,6 +14,8 @@ READERS = {
     "qwen2": llama.read,
     "opt": opt.read,
     "gemma2": gemma2.read,
+    "gpt_neox": gpt_neox.read,
+    "qwen3": qwen3.read,
 }
 
 

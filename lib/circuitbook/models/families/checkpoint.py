@@ -35,7 +35,7 @@ class Checkpoint:
     def rotary(self) -> Rotary:
         if self.config.rope_parameters["rope_type"] == "longrope":
             raise InputError("LongRoPE changes its frequencies with the prompt's length. Use another model.")
-        module = self.module.model.rotary_emb
+        module = self.module.base_model.rotary_emb
         return Rotary(module.inv_freq, module.attention_scaling)
 
 
