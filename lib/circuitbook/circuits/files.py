@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from circuitbook.circuits.graph import Graph
 from circuitbook.circuits.origin import Origin
 from circuitbook.errors import InputError
-from circuitbook.schema.spans import Layout, check_names
+from circuitbook.schema.spans import Layout, check_names, own_names
 from circuitbook.storage import PathLike
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ class Header(BaseModel):
             0 <= size < math.inf for sizes in (graph.span_tokens, *graph.span_pairs) for size in sizes
         ):
             raise ValueError("a span has an impossible size")
-        if graph.layout and not _fits(graph.layout, graph.n_spans):
+        if graph.layout and not _fits(graph.layout, len(own_names(graph.spans or ()))):
             raise ValueError("its alignment does not match its spans")
         if min(graph.n_layers, graph.n_heads) < 1 or graph.n_layers * graph.n_heads > MOST_HEADS:
             raise ValueError("it has an impossible number of layers or heads")

@@ -4,6 +4,8 @@
 2. A column whose token mostly differs between clean and corrupted, or is mostly salient, gets a span of its
    own. So does the last token.
 3. The tokens between two such columns form a span, in all their variety.
+
+A chat template is left out of all this, and keeps its own spans.
 """
 
 from collections import Counter
@@ -12,9 +14,9 @@ from dataclasses import replace
 from circuitbook.models.model import Model
 from circuitbook.schema.alignment import Tokens, estimate_profile, match
 from circuitbook.schema.saliency import saliency
-from circuitbook.schema.spans import Layout, Schema, validate
+from circuitbook.schema.spans import Layout, Schema, own_names, validate
 from circuitbook.tasks.metrics import MetricFunction
-from circuitbook.tasks.task import Pair, Task, check_pairing
+from circuitbook.tasks.task import Task, check_pairing
 
 SAMPLE = 32
 MOST_ANCHORS = 12  # scores take memory in proportion to the spans
@@ -24,15 +26,15 @@ def align(model: Model, task: Task, *, metric: str | MetricFunction | None = Non
     """The same prompts, cut into spans by alignment. Saliency is that of `metric`, by default the task's."""
     check_pairing(model, task)
     sample = task[[index * len(task) // SAMPLE for index in range(SAMPLE)]] if len(task) > SAMPLE else task
-    prompts = [_tokens(task, pair) for pair in sample.pairs]
+    prompts = _tokens(sample)
     profile = estimate_profile(prompts)
     masks = saliency(model, sample, metric=metric).groupby("prompt")["salient"].agg(list)
     differing: Counter[int] = Counter()
     salient: Counter[int] = Counter()
-    for prompt, mask in zip(prompts, masks, strict=True):
+    for prompt, mask, (before, _) in zip(prompts, masks, sample._templates, strict=True):
         for column, position in match(profile, prompt).items():
             differing[column] += prompt.differs[position]
-            salient[column] += mask[position]
+            salient[column] += mask[before + position]
     # Where a column is both, its name says that it differs.
     kinds: dict[int, str] = {}
     for kind, votes in [("differs", differing), ("salient", salient)]:
@@ -41,7 +43,7 @@ def align(model: Model, task: Task, *, metric: str | MetricFunction | None = Non
                 kinds.setdefault(column, kind)
     anchors = tuple(sorted(kinds))
     everything = Layout(profile, anchors, gaps=(True,) * (len(anchors) + 1))
-    counts = [_cut(everything, _tokens(task, pair)) for pair in task.pairs]
+    counts = [_cut(everything, prompt) for prompt in _tokens(task)]
     gaps = tuple(any(each[2 * gap] for each in counts) for gap in range(len(anchors) + 1))
     layout = replace(everything, gaps=gaps if anchors else (True,))
     slots = [kind for column in anchors for kind in ("gap", kinds[column])] + ["gap"]
@@ -52,13 +54,13 @@ def align(model: Model, task: Task, *, metric: str | MetricFunction | None = Non
 
 def lay_over(task: Task, names: tuple[str, ...], layout: Layout) -> Task:
     """Cut a task by a layout, which may have been found on other prompts."""
-    counts = []
-    for pair in task.pairs:
-        prompt, spans, start = _tokens(task, pair), [], 0
+    names, counts = own_names(names), []
+    for prompt in _tokens(task):
+        spans, start = [], 0
         for name, count in zip(names, _cut(layout, prompt), strict=True):
             spans.append((name, range(start, start := start + count)))
         counts.append(validate(names, spans, len(prompt.ids) + 1))
-    return task._with_schema(Schema(names, tuple(counts), automatic=True, layout=layout))
+    return task._with_own_spans(Schema(names, tuple(counts), automatic=True, layout=layout))
 
 
 def _cut(layout: Layout, prompt: Tokens) -> list[int]:
@@ -81,7 +83,10 @@ def _cut(layout: Layout, prompt: Tokens) -> list[int]:
     return [*counts, 1]
 
 
-def _tokens(task: Task, pair: Pair) -> Tokens:
-    inner = slice(int(task.start_token is not None), -1)
-    clean, corrupted = pair.clean[inner], (pair.corrupted or pair.clean)[inner]
-    return Tokens(clean, [a != b for a, b in zip(clean, corrupted, strict=True)])
+def _tokens(task: Task) -> list[Tokens]:
+    prompts = []
+    for pair, (before, after) in zip(task.pairs, task._templates, strict=True):
+        inner = slice(int(task.start_token is not None) + before, -1 - after)
+        clean, corrupted = pair.clean[inner], (pair.corrupted or pair.clean)[inner]
+        prompts.append(Tokens(clean, [a != b for a, b in zip(clean, corrupted, strict=True)]))
+    return prompts

@@ -1,13 +1,14 @@
 """A schema gives each token of each prompt the span that it belongs to."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from circuitbook.errors import InputError
 from circuitbook.schema.alignment import Column
 
 START = "bos"
+CHAT = ("chat_start", "chat_end", "chat_last")  # a template's spans: one before the prompt's, two after
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def check_names(names: Sequence[str]) -> None:
 
 
 def validate(
-    names: Sequence[str], spans: Sequence[tuple[str, Sequence[int]]], length: int
+    names: Sequence[str], spans: Sequence[tuple[str, Sequence[int]]], length: int, *, final: bool = True
 ) -> tuple[int, ...]:
     """The number of tokens in each span of one prompt, if the cut is valid. Every source of spans ends here.
 
@@ -59,6 +60,7 @@ def validate(
         names: The schema.
         spans: Each span's name and its tokens' positions, counted from 0 after the start token.
         length: The prompt's tokens, the start token aside.
+        final: Whether these tokens end the prompt, which they do unless a chat template follows.
     """
     if (given := [name for name, _ in spans]) != list(names):
         raise InputError(f"the spans are {given}. They must be exactly {list(names)}, in that order.")
@@ -74,7 +76,7 @@ def validate(
         raise InputError(
             f"the spans hold {expected} tokens. They must hold each of the prompt's {length} once."
         )
-    if len(spans[-1][1]) != 1:
+    if final and len(spans[-1][1]) != 1:
         raise InputError(
             f"the last span, {names[-1]!r}, holds {len(spans[-1][1])} tokens. "
             "It must hold the last token and no other."
@@ -89,8 +91,21 @@ def span_a_token(lengths: Sequence[int]) -> Schema:
     return Schema(tuple(f"t{position}" for position in range(1, width + 1)), counts, automatic=True)
 
 
+def in_template(schema: Schema, templates: Sequence[tuple[int, int]]) -> Schema:
+    """The schema among a chat template's spans, given its tokens before and after each prompt."""
+    names = (CHAT[0], *schema.names, *CHAT[1:])
+    check_names(names)
+    rows = zip(schema.counts, templates, strict=True)
+    return replace(schema, names=names, counts=tuple((a, *counts, b - 1, 1) for counts, (a, b) in rows))
+
+
+def own_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    """The names of the spans that are not a chat template's."""
+    return names[1:-2] if (*names[:1], *names[-2:]) == CHAT else names
+
+
 def count_tokens(
-    prompt: str, offsets: Sequence[tuple[int, int]], spans: Mapping[str, str]
+    prompt: str, offsets: Sequence[tuple[int, int]], spans: Mapping[str, str], *, final: bool = True
 ) -> tuple[int, ...]:
     """How many tokens each span holds, given the spans' texts and each token's range of characters."""
     texts = list(spans.values())
@@ -107,7 +122,7 @@ def count_tokens(
                 f"the span {texts[span]!r} ends inside the token {token!r}. Put the whole token in one span."
             )
         positions[span].append(position)
-    return validate(list(spans), list(zip(spans, positions, strict=True)), len(offsets))
+    return validate(list(spans), list(zip(spans, positions, strict=True)), len(offsets), final=final)
 
 
 def _span_ends(prompt: str, texts: Sequence[str]) -> list[int]:

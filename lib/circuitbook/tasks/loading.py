@@ -3,7 +3,7 @@
 import inspect
 import os
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -21,12 +21,13 @@ from circuitbook.storage import PathLike
 from circuitbook.tasks import greater_than, ioi, mcqa, sva, winobias
 from circuitbook.tasks.batches import progress
 from circuitbook.tasks.prompt_file import read_prompts
-from circuitbook.tasks.prompts import Encoder, Prompt
+from circuitbook.tasks.prompts import UNEQUAL_REMEDY, Cut, Encoder, Prompt, UnequalPair
 from circuitbook.tasks.screening import screen, warn_if_guessing
-from circuitbook.tasks.task import REFERENCES, Task
+from circuitbook.tasks.task import REFERENCES, Pair, Task
 
 BUILT_IN = {"ioi": ioi, "greater_than": greater_than, "winobias": winobias, "sva": sva, "mcqa": mcqa}
 KEEP = ("all", "right", "top")
+FILE_OPTIONS = ("n", "reference", "chat", "first_piece", "drop_unequal")
 DEFAULT_PROMPTS = 128
 DRAWS_PER_PROMPT = 20
 SAMPLE = 32  # prompts screened at a time, and enough to tell a model that guesses
@@ -39,6 +40,9 @@ def load_task(
     n: int | None = None,
     seed: int = 0,
     reference: str | None = None,
+    chat: bool = False,
+    first_piece: bool = False,
+    drop_unequal: bool = False,
     **options: Any,
 ) -> Task:
     """Load prompts and tokenise them for `model`.
@@ -50,6 +54,11 @@ def load_task(
         seed: Draws a built-in task's prompts.
         reference: What stands in for an edge outside a circuit: the `corrupted` prompt's activation,
             the `mean` by span, or `zero`. The default is `corrupted`, and `mean` for `winobias`.
+        chat: Put each prompt in the model's chat template, as the user's turn. The answer is then the
+            first token of the reply.
+        first_piece: Let the first piece stand for an answer or distractor of several tokens.
+        drop_unequal: Leave out the rows of a file whose two prompts differ in length, and list them in
+            `task.dropped`.
         **options: A built-in task's `keep` (`all`; `right`, the default, where the model prefers the
             answer to the distractor; `top`, where the answer is its top token), and the task's own, which
             docs/prompts.md lists.
@@ -61,10 +70,14 @@ def load_task(
     if reference is not None and reference not in REFERENCES:
         raise unknown("reference", reference, REFERENCES)
     n = None if n is None else whole_number("n", n, least=1)
+    for flag, value in {"chat": chat, "first_piece": first_piece, "drop_unequal": drop_unequal}.items():
+        if not isinstance(value, bool):
+            raise InputError(f"{flag} must be True or False, not {value!r}.")
+    encoder = Encoder(model, chat, first_piece)
     if isinstance(source, str) and (name := source.lower().replace("-", "_")) in BUILT_IN:
         rng = random.Random(whole_number("seed", seed, least=0))
         return _built_in(
-            name, model, n or DEFAULT_PROMPTS, rng, reference or BUILT_IN[name].REFERENCE, options
+            name, encoder, n or DEFAULT_PROMPTS, rng, reference or BUILT_IN[name].REFERENCE, options
         )
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         raise InputError(
@@ -73,12 +86,12 @@ def load_task(
     if isinstance(source, str) and source.replace("-", "_").isidentifier() and not os.path.exists(source):  # noqa: PTH110
         raise InputError(f"{unknown('task', source, BUILT_IN)} Or give the path of a prompt file.")
     if options:
-        raise InputError(f"A prompt file takes no option {next(iter(options))!r}. Leave it out.")
-    return _from_table(source, model, n, reference or "corrupted")
+        raise unknown("option for a prompt file", next(iter(options)), FILE_OPTIONS)
+    return _from_table(source, encoder, n, reference or "corrupted", drop_unequal)
 
 
-def _built_in(name: str, model: Model, n: int, rng: random.Random, reference: str, options: dict) -> Task:
-    module = BUILT_IN[name]
+def _built_in(name: str, encoder: Encoder, n: int, rng: random.Random, reference: str, options: dict) -> Task:
+    model, module = encoder.model, BUILT_IN[name]
     _check_options(name, module, options)
     if (keep := options.pop("keep", "right")) not in KEEP:
         raise unknown("keep rule", keep, KEEP)
@@ -92,7 +105,7 @@ def _built_in(name: str, model: Model, n: int, rng: random.Random, reference: st
             if keep == "all" and drawn:
                 passed += [True] * len(chunk)
             else:
-                verdicts = screen(model, _assemble(name, model, chunk, reference))
+                verdicts = screen(model, _assemble(name, encoder, chunk, reference))
                 passed += verdicts[keep].tolist()
                 right.append(verdicts["right"])
             drawn += chunk
@@ -103,9 +116,10 @@ def _built_in(name: str, model: Model, n: int, rng: random.Random, reference: st
             f"Only {len(kept)} different prompts passed keep={keep!r} on {model.name} in {limit} draws, and "
             f"{n} are needed. Ask for fewer, or use keep='all' or a model that can do the task."
         )
-    task = _assemble(name, model, kept[:n], reference)
+    task = _assemble(name, encoder, kept[:n], reference)
+    _warn_of_notes(encoder)
     warn_if_guessing(model, task, torch.cat(right))
-    return replace(task, metric=module.METRIC, kept=len(kept) / len(drawn))
+    return replace(task, metric=module.METRIC, kept=len(kept) / len(drawn), rows=tuple(range(n)))
 
 
 def _check_options(name: str, module: ModuleType, options: dict) -> None:
@@ -125,12 +139,20 @@ def _distinct(prompts: Iterator[Prompt]) -> Iterator[Prompt]:
             yield prompt
 
 
-def _from_table(source: PathLike | pd.DataFrame, model: Model, n: int | None, reference: str) -> Task:
-    prompts, has_ids = read_prompts(source)
+def _from_table(
+    source: PathLike | pd.DataFrame, encoder: Encoder, n: int | None, reference: str, drop_unequal: bool
+) -> Task:
+    model, (prompts, has_ids) = encoder.model, read_prompts(source)
     name = "table" if isinstance(source, pd.DataFrame) else Path(source).name
-    task = _assemble(name, model, prompts[:n], reference)
+    task = _assemble(name, encoder, prompts, reference, n=n, drop_unequal=drop_unequal)
+    _warn_of_notes(encoder)
+    if task.dropped:
+        warn(
+            f"{len(task.dropped)} of {len(task) + len(task.dropped)} rows were dropped, since their two "
+            f"prompts differ in length. The first is row {next(iter(task.dropped))}; task.dropped has all."
+        )
     if reference == "corrupted":
-        _check_corruption(task, prompts)
+        _check_corruption(task, {prompt.row: prompt.where for prompt in prompts})
     if has_ids:
         answers = task._pieces(pair.answers[0] for pair in task.pairs[:5])
         warn(
@@ -142,12 +164,12 @@ def _from_table(source: PathLike | pd.DataFrame, model: Model, n: int | None, re
     return align(model, task) if mixed_lengths and prompts[0].spans is None else task
 
 
-def _check_corruption(task: Task, prompts: Sequence[Prompt]) -> None:
+def _check_corruption(task: Task, places: dict[Hashable, str]) -> None:
     if task.pairs[0].corrupted is None:
         raise InputError(
             "There is no corrupted column. Add one, or use reference='mean' or reference='zero'."
         )
-    equal = [row for row, pair in enumerate(task.pairs) if pair.clean == pair.corrupted]
+    equal = [row for row, pair in zip(task.rows, task.pairs, strict=True) if pair.clean == pair.corrupted]
     if len(equal) == len(task):
         raise InputError(
             "Every corrupted prompt equals its clean one, so no edge would matter. "
@@ -155,25 +177,59 @@ def _check_corruption(task: Task, prompts: Sequence[Prompt]) -> None:
         )
     if equal:
         warn(
-            f"{prompts[equal[0]].where}: the clean and corrupted prompts are equal, as in {len(equal)} of "
+            f"{places[equal[0]]}: the clean and corrupted prompts are equal, as in {len(equal)} of "
             f"{len(task)} rows. Any circuit gets these right, so change or delete them."
         )
 
 
-def _assemble(name: str, model: Model, prompts: Sequence[Prompt], reference: str) -> Task:
-    encoder = Encoder(model)
-    pairs, counts = zip(*map(encoder.encode, prompts), strict=True)
+def _warn_of_notes(encoder: Encoder) -> None:
     for note, where in encoder.notes.items():
         warn(f"{note} First at {where}; task.to_frame() shows the tokens in use.")
-    lengths, spans = [len(pair.clean) - (model.start_token is not None) for pair in pairs], prompts[0].spans
+
+
+def _assemble(
+    name: str,
+    encoder: Encoder,
+    prompts: Sequence[Prompt],
+    reference: str,
+    *,
+    n: int | None = None,
+    drop_unequal: bool = False,
+) -> Task:
+    """The task of the first `n` prompts that are not dropped."""
+    model, dropped = encoder.model, {}
+    encoded: list[tuple[Hashable, Pair, Cut]] = []
+    for prompt in prompts:
+        try:
+            encoded.append((prompt.row, *encoder.encode(prompt)))
+        except UnequalPair as error:
+            if not drop_unequal:
+                raise
+            dropped[prompt.row] = str(error).removesuffix(f" {UNEQUAL_REMEDY}")
+        if len(encoded) == n:
+            break
+    if not encoded:
+        raise InputError(
+            f"No row is left, since every pair differs in length. {dropped[prompts[0].row]} "
+            "Change words until the two line up."
+        )
+    rows, pairs, cuts = zip(*encoded, strict=True)
+    counts, templates = zip(*cuts, strict=True)
+    start = model.start_token is not None
+    lengths = [len(pair.clean) - start - sum(cut.template) for _, pair, cut in encoded]
+    schema = Schema(tuple(spans), counts) if (spans := prompts[0].spans) else span_a_token(lengths)
     return Task(
         name=name,
         pairs=pairs,
         reference=reference,
         metric="logit_diff" if pairs[0].distractors else "log_prob",
-        kept=1.0,
+        kept=len(pairs) / (len(pairs) + len(dropped)),
         start_token=model.start_token,
-        _schema=Schema(tuple(spans), counts) if spans else span_a_token(lengths),
+        rows=rows,
+        dropped=dropped,
+        chat=encoder.chat,
+        _templates=templates,
+        _schema=schema,
         _tokenizer=model.tokenizer,
         _vocabulary_hash=model._vocabulary_hash,
-    )
+    )._with_own_spans(schema)

@@ -10,7 +10,7 @@ from circuitbook.errors import InputError
 from circuitbook.schema.spans import check_names
 from circuitbook.storage import PathLike
 from circuitbook.tasks.prompts import Prompt
-from circuitbook.tasks.tables import Table, read_table
+from circuitbook.tasks.tables import Row, Table, read_table
 
 # Where a file has two names for one column, the earlier wins.
 COLUMNS = {
@@ -41,16 +41,16 @@ def read_prompts(source: PathLike | pd.DataFrame) -> tuple[list[Prompt], bool]:
     used = {
         name: index
         for name, index in columns.items()
-        if name in ("clean", "answer") or any(_text(cells[index]) for _, cells in table.rows)
+        if name in ("clean", "answer") or any(_text(row.cells[index]) for row in table.rows)
     }
     ids = {name for name, index in used.items() if keys[index].endswith("_idx")}
-    prompts = [_prompt(where, cells, used, ids, spans) for where, cells in table.rows]
+    prompts = [_prompt(row, used, ids, spans) for row in table.rows]
     return prompts, bool(ids)
 
 
 def _from_frame(frame: pd.DataFrame) -> Table:
-    rows = [(f"Row {label!r}", cells) for label, *cells in frame.itertuples(name=None)]
-    return Table(list(map(str, frame.columns)), [row for row in rows if any(map(_text, row[1]))])
+    rows = [Row(label, f"Row {label!r}", cells) for label, *cells in frame.itertuples(name=None)]
+    return Table(list(map(str, frame.columns)), [row for row in rows if any(map(_text, row.cells))])
 
 
 def _key(name: str) -> str:
@@ -71,9 +71,8 @@ def _find_columns(keys: list[str]) -> dict[str, int]:
     return columns
 
 
-def _prompt(
-    where: str, cells: Sequence[Any], columns: dict[str, int], ids: set[str], spans: dict[int, str]
-) -> Prompt:
+def _prompt(source: Row, columns: dict[str, int], ids: set[str], spans: dict[int, str]) -> Prompt:
+    number, where, cells = source
     row = {name: cells[index] for name, index in columns.items()}
     for name, cell in row.items():
         if name != "group" and not _text(cell):
@@ -86,6 +85,7 @@ def _prompt(
         spans={name: _text(cells[index]) for index, name in spans.items()} or None,
         group=_text(row.get("group")).strip() or None,
         where=where,
+        row=number,
     )
 
 

@@ -1,17 +1,30 @@
 """Prompts as text, and their tokenisation into pairs."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from circuitbook.errors import InputError, unknown
 from circuitbook.models.model import Model
 from circuitbook.schema.spans import count_tokens
+from circuitbook.tasks.chat import own_offsets, template_of
 from circuitbook.tasks.task import Pair
+
+MOST_TOKENS = 8192
 
 TRAILING_SPACE = "A prompt ended in a space, which belongs to the next token. It was moved to the answer."
 LEADING_SPACE = "Only one prompt of a pair starts with a space, which changes its first token. It was kept."
 MISSING_SPACE = "An answer or distractor was written without its leading space. It was read with one."
+OWN_SPACE = "A prompt ends in a space. It was kept, since this model writes it apart from the answer."
+REPLY_SPACE = "An answer or distractor starts with a space, as a reply in a chat does not. It was removed."
+FIRST_PIECE = "An answer or distractor is several tokens. Its first piece stands for it."
+UNEQUAL_REMEDY = "Patching needs them to line up: change a word, or leave such rows out with `drop_unequal`."
+
+
+class UnequalPair(InputError):
+    """A clean and a corrupted prompt that do not line up."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,14 @@ class Prompt:
     spans: Mapping[str, str] | None = None
     group: str | None = None
     where: str = "A prompt"
+    row: Hashable = None
+
+
+class Cut(NamedTuple):
+    """How a prompt's tokens divide: among its spans if it has any, and a chat template's before and after."""
+
+    counts: tuple[int, ...] | None
+    template: tuple[int, int]
 
 
 def join_spans(pieces: Mapping[str, str], schemas: Mapping[str, str], schema: str) -> dict[str, str]:
@@ -42,30 +63,49 @@ class Encoder:
     """Tokenises prompts for a model, noting the first place at which it mended each kind of slip."""
 
     model: Model
+    chat: bool = False
+    first_piece: bool = False
     notes: dict[str, str] = field(default_factory=dict)
 
-    def encode(self, prompt: Prompt) -> tuple[Pair, tuple[int, ...] | None]:
-        """The pair, and the number of tokens in each span if the prompt has spans."""
+    def encode(self, prompt: Prompt) -> tuple[Pair, Cut]:
+        before, after = self._template
         try:
-            text = self._trim(prompt.clean)
+            ending = self._ending(prompt)
+            own = self._trim(prompt.clean) + ending
+            text = before + own + after
             clean, offsets = self._tokens(text)
-            corrupted = None if prompt.corrupted is None else self._tokens(self._trim(prompt.corrupted))[0]
-            if prompt.corrupted and prompt.corrupted.startswith(" ") != prompt.clean.startswith(" "):
-                self.notes.setdefault(LEADING_SPACE, prompt.where)
-            answers = self._token_set(prompt, text, prompt.answers)
-            distractors = self._token_set(prompt, text, prompt.distractors)
+            corrupted = None
+            if prompt.corrupted is not None:
+                corrupted = self._tokens(before + self._trim(prompt.corrupted) + ending + after)[0]
+                if not self.chat and prompt.corrupted.startswith(" ") != prompt.clean.startswith(" "):
+                    self.notes.setdefault(LEADING_SPACE, prompt.where)
+            answers = self._token_set(prompt, text, clean, prompt.answers)
+            distractors = self._token_set(prompt, text, clean, prompt.distractors)
             pair = Pair(clean, corrupted, answers, distractors, prompt.group)
             self._check(pair)
-            if prompt.spans is None:
-                return pair, None
-            spans = {name: self._without_start(span) for name, span in prompt.spans.items()}
-            return pair, count_tokens(text, offsets, spans)
+            return pair, self._cut(prompt, own, offsets)
         except InputError as error:
-            raise InputError(f"{prompt.where}: {error}") from None
+            raise type(error)(f"{prompt.where}: {error}") from None
 
     def text(self, text: str) -> tuple[int, ...]:
         """The tokens of a text as it stands, after exactly one start token or none."""
         return self._tokens(self._without_start(text))[0]
+
+    @cached_property
+    def _template(self) -> tuple[str, str]:
+        before, after = template_of(self.model) if self.chat else ("", "")
+        return self._without_start(before), after
+
+    def _cut(self, prompt: Prompt, own: str, offsets: list[tuple[int, int]]) -> Cut:
+        template = 0, 0
+        if self.chat:
+            start, total = len(self._template[0]), len(offsets)
+            before, offsets = own_offsets(offsets, start, start + len(own))
+            template = before, total - before - len(offsets)
+        if prompt.spans is None:
+            return Cut(None, template)
+        spans = {name: self._without_start(span) for name, span in prompt.spans.items()}
+        return Cut(count_tokens(own, offsets, spans, final=not self.chat), template)
 
     def _without_start(self, text: str) -> str:
         if self.model.start_token is None:
@@ -75,47 +115,80 @@ class Encoder:
         return text
 
     def _trim(self, text: str) -> str:
-        return self._without_start(text).rstrip(" ")
+        text = self._without_start(text)
+        if not (text := text.strip() if self.chat else text.rstrip(" ")):
+            raise _empty()
+        return text
+
+    def _ending(self, prompt: Prompt) -> str:
+        """A prompt's last space stays where the answer cannot take it, as before a digit in some models."""
+        words = [each for each in (*prompt.answers, *prompt.distractors) if isinstance(each, str)]
+        if self.chat or not words or not prompt.clean.endswith(" "):
+            return ""
+        text = self._trim(prompt.clean)
+        trimmed, spaced = self._tokens(text)[0], self._tokens(text + " ")[0]
+        longer = (self._tokens(f"{text} {word.lstrip(' ')}")[0] for word in words)
+        if spaced == trimmed or any(ids == spaced or ids[: len(spaced)] != spaced for ids in longer):
+            return ""
+        self.notes.setdefault(OWN_SPACE, prompt.where)
+        return " "
 
     def _tokens(self, text: str) -> tuple[tuple[int, ...], list[tuple[int, int]]]:
         if not text:
-            raise InputError("a prompt is empty. Fill it in, or delete the row.")
+            raise _empty()
         encoded = self.model.tokenizer(
             text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
         start = () if self.model.start_token is None else (self.model.start_token,)
         return (*start, *encoded["input_ids"]), encoded["offset_mapping"]
 
-    def _token_set(self, prompt: Prompt, text: str, answers: Sequence[str | int]) -> tuple[int, ...]:
-        ids = (
-            answer if isinstance(answer, int) else self._next_token(text, self._spaced(prompt, answer))
-            for answer in answers
+    def _token_set(
+        self, prompt: Prompt, text: str, ids: tuple[int, ...], answers: Sequence[str | int]
+    ) -> tuple[int, ...]:
+        tokens = (
+            each if isinstance(each, int) else self._next_token(prompt, text, ids, each) for each in answers
         )
-        return tuple(dict.fromkeys(ids))
+        return tuple(dict.fromkeys(tokens))
 
-    def _spaced(self, prompt: Prompt, answer: str) -> str:
+    def _spaced(self, prompt: Prompt, text: str, answer: str) -> str:
         """The answer as it follows the prompt, whichever of the two had the space between them, if either."""
-        if prompt.clean.endswith(" "):
+        if self.chat:
+            if text[-1].isspace() and answer.startswith(" ") and answer.strip():
+                self.notes.setdefault(REPLY_SPACE, prompt.where)
+                return answer.lstrip(" ")
+        elif text.endswith(" "):
+            return answer.lstrip(" ")
+        elif prompt.clean.endswith(" "):
             self.notes.setdefault(TRAILING_SPACE, prompt.where)
             return " " + answer.lstrip(" ")
-        if _needs_space(prompt.clean, answer):
+        elif _needs_space(prompt.clean, answer):
             self.notes.setdefault(MISSING_SPACE, prompt.where)
             return " " + answer
         return answer
 
-    def _next_token(self, text: str, answer: str) -> int:
+    def _next_token(self, prompt: Prompt, text: str, ids: tuple[int, ...], answer: str) -> int:
         """Tokenised after the prompt, since some tokenizers treat the start of a text differently."""
-        before, after = (self._tokens(each)[0] for each in (text, text + answer))
-        if after[: len(before)] == before:
-            pieces = after[len(before) :]
+        answer = self._spaced(prompt, text, answer)
+        longer = self._tokens(text + answer)[0]
+        if longer[: len(ids)] == ids:
+            pieces = longer[len(ids) :]
         else:
             pieces = self.model.tokenizer(answer, add_special_tokens=False)["input_ids"]
-        if len(pieces) != 1:
-            raise InputError(
-                f"{answer!r} is {len(pieces)} tokens for this model, {self._show(pieces)}, and only the "
-                "next token is measured. Choose a word that is one token, or give its first piece."
-            )
-        return pieces[0]
+        if len(pieces) == 1:
+            return pieces[0]
+        if not pieces:
+            remedy = "Choose a word that is one token."
+        elif not self.model.tokenizer.decode(pieces[:1]).strip():
+            remedy = "End the prompt with that white space, so that the word comes next."
+        elif self.first_piece:
+            self.notes.setdefault(FIRST_PIECE, prompt.where)
+            return pieces[0]
+        else:
+            remedy = "Choose a word that is one token, or measure its first piece with `first_piece`."
+        raise InputError(
+            f"{answer!r} is {len(pieces)} tokens for this model, {self._show(pieces)}, and only the "
+            f"next token is measured. {remedy}"
+        )
 
     def _check(self, pair: Pair) -> None:
         ids = (*pair.clean, *(pair.corrupted or ()), *pair.answers, *pair.distractors)
@@ -124,21 +197,26 @@ class Encoder:
                 f"the token id {outside[0]} is outside this model's vocabulary of {self.model.d_vocab}. "
                 "It probably comes from another model: give answers as text."
             )
-        if len(pair.clean) > (limit := self.model._weights.max_tokens):
-            raise InputError(
-                f"the prompt has {len(pair.clean)} tokens, and the model takes {limit}. Shorten it."
-            )
+        for taker, limit in [("the model", self.model._weights.max_tokens), ("Circuitbook", MOST_TOKENS)]:
+            if len(pair.clean) > limit:
+                raise InputError(
+                    f"the prompt has {len(pair.clean)} tokens, and {taker} takes {limit}. Shorten it."
+                )
         if pair.corrupted is not None and len(pair.corrupted) != len(pair.clean):
-            raise InputError(
+            raise UnequalPair(
                 f"the clean prompt has {len(pair.clean)} tokens, {self._show(pair.clean)}, and the corrupted "
-                f"one {len(pair.corrupted)}, {self._show(pair.corrupted)}. "
-                "Patching needs them to line up: change a word, or delete the row."
+                f"one {len(pair.corrupted)}, {self._show(pair.corrupted)}. {UNEQUAL_REMEDY}"
             )
         if shared := [token for token in pair.answers if token in pair.distractors]:
-            raise InputError(f"{self._show(shared)} is both answer and distractor. Change one of them.")
+            what = "is, or is the first piece of," if self.first_piece else "is"
+            raise InputError(f"{self._show(shared)} {what} both answer and distractor. Change one of them.")
 
     def _show(self, ids: Sequence[int]) -> str:
         return repr([self.model.tokenizer.decode([token]) for token in ids])
+
+
+def _empty() -> InputError:
+    return InputError("a prompt is empty. Fill it in, or delete the row.")
 
 
 def _needs_space(prompt: str, answer: str) -> bool:

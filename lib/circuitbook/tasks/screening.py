@@ -26,15 +26,22 @@ def screen(model: Model, task: Task) -> dict[str, Bool[Tensor, " prompt"]]:
     return {"all": torch.ones_like(top), "right": right if task.pairs[0].distractors else top, "top": top}
 
 
-def warn_if_guessing(model: Model, task: Task, right: Bool[Tensor, " prompt"]) -> None:
+def guessing(model: Model, task: Task, right: Bool[Tensor, " prompt"]) -> str | None:
+    """What to tell the user, if these verdicts are no better than chance."""
     count, total = int(right.sum()), len(right)
     if total < FEWEST_TO_JUDGE:
-        return
+        return None
     if not task.pairs[0].distractors:
         if count == 0:
-            warn(f"{model.name} predicts the answer for none of {total} prompts. Check the answers.")
+            return f"{model.name} predicts the answer for none of {total} prompts. Check the answers."
     elif binomtest(count, total, alternative="greater").pvalue > 0.05:
-        warn(
+        return (
             f"{model.name} prefers the answer to the distractor on {count} of {total} prompts, which is no "
             "better than chance, so there may be no circuit to find. Try other prompts or a larger model."
         )
+    return None
+
+
+def warn_if_guessing(model: Model, task: Task, right: Bool[Tensor, " prompt"]) -> None:
+    if message := guessing(model, task, right):
+        warn(message)

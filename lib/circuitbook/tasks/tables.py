@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +15,15 @@ DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
 
 
+class Row(NamedTuple):
+    number: Hashable
+    where: str  # the same in words, for messages
+    cells: Sequence[Any]
+
+
 class Table(NamedTuple):
     header: list[str]
-    rows: list[tuple[str, Sequence[Any]]]  # where each row stands, and its cells
+    rows: list[Row]
 
 
 def read_table(path: PathLike, is_header: Callable[[Sequence[str]], bool]) -> Table:
@@ -52,8 +58,11 @@ def _delimited_table(text: str, name: str, is_header: Callable[[Sequence[str]], 
     for delimiter in DELIMITERS:
         for index, line in enumerate(lines := text.split("\n", HEADER_SEARCH_ROWS)):
             if index < HEADER_SEARCH_ROWS and is_header(_split_line(line, delimiter)):
-                (_, header), *rows = _rows("\n".join(lines[index:]), delimiter, name, first_line=index + 1)
-                return Table(header, [(where, _fit(cells, header, where)) for where, cells in rows])
+                first, *rows = _rows("\n".join(lines[index:]), delimiter, name, first_line=index + 1)
+                header = list(first.cells)
+                return Table(
+                    header, [row._replace(cells=_fit(list(row.cells), header, row.where)) for row in rows]
+                )
     raise InputError(
         f"{name} has no header that names the prompt and its answer; it starts with {text.strip()[:60]!r}. "
         "Name the columns clean, corrupted, answer and distractor."
@@ -67,7 +76,7 @@ def _split_line(line: str, delimiter: str) -> list[str]:
         return []
 
 
-def _rows(text: str, delimiter: str, name: str, first_line: int) -> Iterator[tuple[str, list[str]]]:
+def _rows(text: str, delimiter: str, name: str, first_line: int) -> Iterator[Row]:
     # Where the header has a space after every separator, such spaces are layout and not part of a prompt.
     spaced = all(name.startswith(" ") for name in _split_line(text.partition("\n")[0], delimiter)[1:])
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=spaced, strict=True)
@@ -75,7 +84,7 @@ def _rows(text: str, delimiter: str, name: str, first_line: int) -> Iterator[tup
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
-                yield f"{name}, line {line}", cells
+                yield Row(line, f"{name}, line {line}", cells)
             line = first_line + reader.line_num
     except csv.Error as error:
         raise InputError(
@@ -94,15 +103,15 @@ def _fit(cells: list[str], header: list[str], where: str) -> list[str]:
 
 def _json_table(text: str, name: str) -> Table:
     if text.lstrip().startswith("["):
-        records = [(f"{name}, item {n}", item) for n, item in enumerate(_parse(text, name), start=1)]
+        records = [(n, f"{name}, item {n}", item) for n, item in enumerate(_parse(text, name), start=1)]
     else:
-        lines = [(f"{name}, line {n}", line) for n, line in enumerate(text.split("\n"), start=1)]
-        records = [(where, _parse(line, where)) for where, line in lines if line.strip()]
-    for where, record in records:
+        lines = [(n, f"{name}, line {n}", line) for n, line in enumerate(text.split("\n"), start=1)]
+        records = [(n, where, _parse(line, where)) for n, where, line in lines if line.strip()]
+    for _, where, record in records:
         if not isinstance(record, dict):
             raise InputError(f'{where}: expected an object such as {{"clean": ..., "answer": ...}}.')
-    header = list(dict.fromkeys(key for _, record in records for key in record))
-    return Table(header, [(where, [record.get(key) for key in header]) for where, record in records])
+    header = list(dict.fromkeys(key for *_, record in records for key in record))
+    return Table(header, [Row(n, where, list(map(record.get, header))) for n, where, record in records])
 
 
 def _parse(text: str, where: str) -> Any:

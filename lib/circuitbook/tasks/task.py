@@ -3,7 +3,7 @@
 import hashlib
 import json
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -13,9 +13,10 @@ import pandas as pd
 
 from circuitbook.errors import InputError, whole_number
 from circuitbook.models.model import Model
-from circuitbook.schema.spans import Schema
+from circuitbook.schema.spans import Schema, in_template
 
 REFERENCES = ("corrupted", "mean", "zero")
+SHOWN = 5  # of a set of answers, in a preview
 
 
 class _NoSuchRow(InputError, IndexError):
@@ -40,7 +41,11 @@ class Task:
         pairs: The prompts: `clean`, `corrupted`, `answers` and `distractors` are tuples of token ids.
         reference: What stands in for an edge outside a circuit: `corrupted`, `mean` or `zero`.
         metric: The metric used when none is named.
-        kept: The share of drawn prompts that passed a built-in task's `keep=`; 1 for a file.
+        kept: The share of drawn prompts that passed a built-in task's `keep=`, or of a file's rows in use.
+        rows: Where each prompt came from: its line in a file, its item in a JSON list (both from 1),
+            its label in a DataFrame, or its number in a built-in task (from 0).
+        dropped: The rows that `drop_unequal` left out at loading, each with the reason.
+        chat: Whether the prompts stand in the model's chat template.
     """
 
     name: str
@@ -49,6 +54,10 @@ class Task:
     metric: str
     kept: float
     start_token: int | None
+    rows: tuple[Hashable, ...]
+    dropped: Mapping[Hashable, str]
+    chat: bool
+    _templates: tuple[tuple[int, int], ...]  # the chat template's tokens before and after each prompt
     _schema: Schema
     _tokenizer: Any
     _vocabulary_hash: str
@@ -73,8 +82,17 @@ class Task:
             ) from None
         if not chosen:
             raise InputError(f"That selects none of the task's {len(self)} prompts. Select at least one.")
-        schema = replace(self._schema, counts=tuple(self._schema.counts[row] for row in chosen))
-        return replace(self, pairs=tuple(self.pairs[row] for row in chosen), _schema=schema)
+
+        def part(each: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(each[row] for row in chosen)
+
+        return replace(
+            self,
+            pairs=part(self.pairs),
+            rows=part(self.rows),
+            _templates=part(self._templates),
+            _schema=replace(self._schema, counts=part(self._schema.counts)),
+        )
 
     def split(self, fraction: float = 0.5, seed: int = 0) -> tuple["Task", "Task"]:
         """Two tasks, the first with about `fraction` of the prompts. A group stays on one side."""
@@ -102,6 +120,22 @@ class Task:
             raise InputError("This task has no corrupted prompts. Leave `corrupted` out.")
         return self._pieces(ids)
 
+    def preview(self, n: int = 3) -> str:
+        """The first `n` prompts as text to print: each token in quotes, and a bar between spans."""
+        lines = []
+        for row, pair in enumerate(self.pairs[: whole_number("n", n, least=1)]):
+            bounds = list(pairwise(accumulate([self.start_token is not None, *self._schema.counts[row]])))
+            bounds = [(0, 1), *bounds] if self.start_token is not None else bounds
+            lines.append(f"Row {self.rows[row]}")
+            for name, ids in [("clean", pair.clean), ("corrupted", pair.corrupted)]:
+                if ids:
+                    lines.append(f"  {name:<11}{' | '.join(self._quoted(ids[a:b]) for a, b in bounds)}")
+            for name, ids in [("answer", pair.answers), ("distractor", pair.distractors)]:
+                if ids:
+                    more = f" and {len(ids) - SHOWN} more" if len(ids) > SHOWN else ""
+                    lines.append(f"  {name:<11}{self._quoted(ids[:SHOWN])}{more}")
+        return "\n".join(lines)
+
     def to_frame(self) -> pd.DataFrame:
         """The prompts decoded from the tokens in use, in the columns of a prompt file."""
         rows = map(self._row, self.pairs, self._schema.counts)
@@ -109,6 +143,13 @@ class Task:
 
     def _with_schema(self, schema: Schema) -> "Task":
         return replace(self, _schema=schema)
+
+    def _with_own_spans(self, schema: Schema) -> "Task":
+        """Under a schema that leaves out the chat template, if there is one."""
+        return self._with_schema(in_template(schema, self._templates) if self.chat else schema)
+
+    def _quoted(self, ids: Iterable[int]) -> str:
+        return " ".join(map(repr, self._pieces(ids)))
 
     def _row(self, pair: Pair, counts: Sequence[int]) -> dict[str, Any]:
         decode, start = self._tokenizer.decode, int(self.start_token is not None)
