@@ -15,6 +15,7 @@ from circuitbook.publishing.comparison import difference
 from circuitbook.publishing.markup import markdown_parser
 from circuitbook.publishing.outputs import EXPORT_VARIABLE, recorded
 from circuitbook.publishing.tidying import tidy
+from circuitbook.views.embedding import View
 
 
 @pytest.fixture
@@ -129,6 +130,10 @@ def test_warnings_lose_their_paths_and_progress_bars_vanish():
         ("[-0.001,0]", "[0.0,0.001]", True),
         ("error 3.1e-07", "error 2.4e-06", True),
         ("3.14159274", "3.14159301", True),
+        ("149,285 edges", "149,281 edges", True),
+        ("<Axes at 0x7f3a>", "<Axes at 0x10b2>", True),
+        ("149,285 edges", "149,385 edges", False),
+        ("3,221 edges", "3,222 edges", False),
         ("0.499", "0.502", False),
         ("0.25", "-0.25", False),
         ("2000 edges", "2001 edges", False),
@@ -142,6 +147,21 @@ def test_only_rounding_may_differ_in_a_rerun(stored, rerun, agree):
 
 
 def test_recorded_values_are_compared_too(shown):
-    record(x=0.51234)
-    record(x=0.61234)
-    assert "0.61234" in difference(shown[:1], shown[1:])
+    for x in (0.5, 0.500001, 0.6):
+        record(x=x)
+    assert difference(shown[:1], shown[1:2]) is None
+    assert "x = 6.0" in difference(shown[:1], shown[2:])
+
+
+def test_edges_that_nearly_tie_may_swap_in_a_view_but_not_change():
+    def drawn(**scores):
+        names = sorted(scores, key=scores.get)
+        edges = {"name": names, "score": sorted(scores.values()), "source": [0, 1], "target": [2, 2]}
+        view = View(
+            "a circuit", None, {"nodes": [{"name": n} for n in [*names, "<end>"]], "edges": edges}, ()
+        )
+        return [new_output("display_data", {"text/html": view._repr_html_()})]
+
+    assert difference(drawn(a=0.3001, b=0.3002), drawn(a=0.3002, b=0.3001)) is None
+    assert difference(drawn(a=0.3001, b=0.4002), drawn(a=0.4002, b=0.3001))
+    assert difference(drawn(a=0.3001, b=0.3002), drawn(a=0.3001, c=0.3002))

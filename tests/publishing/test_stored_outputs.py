@@ -4,6 +4,10 @@ import nbformat
 import pytest
 from tiny_books import cli, make_book, write, write_notebook
 
+from circuitbook.publishing import cache, stored
+from circuitbook.publishing.failures import RunError
+from circuitbook.publishing.sources import Book
+
 NOISY = """\
 import os, sys, warnings
 from tqdm import tqdm
@@ -44,10 +48,10 @@ def test_refreshing_again_changes_no_byte(refreshed, root):
 @pytest.mark.parametrize(
     ("value", "status", "report"), [("0.500", 0, "4 passed"), ("0.6", 1, "rerun:  '0.6")]
 )
-def test_verify_allows_rounding_and_no_more(root, capfd, value, status, report):
+def test_verify_allows_rounding_and_no_more(root, value, status, report):
     write(root / "notebooks/part/value.txt", value)
-    assert cli(root, "verify", "part/demo").status == status
-    assert report in capfd.readouterr().out
+    outcome = cli(root, "verify", "part/demo")
+    assert outcome.status == status and report in outcome.out
 
 
 def test_verify_fails_on_edited_code_and_on_a_notebook_never_run(root):
@@ -62,3 +66,19 @@ def test_verify_fails_on_edited_code_and_on_a_notebook_never_run(root):
 def test_refresh_outside_a_book_is_refused(tmp_path):
     outcome = cli(tmp_path, "refresh")
     assert outcome.status == 2 and "inside a book" in outcome.err
+
+
+def test_refresh_takes_the_builds_run_until_verify_finds_it_outdated(tmp_path, capfd):
+    value = write(tmp_path / "value.txt", "one")
+    root = make_book(tmp_path / "book", f"print(open({str(value)!r}).read())")
+    write_notebook(root, "part/other", "print({'a', 'b', 'c', 'd', 'e', 'f'})")
+    path, book = root / "notebooks/part/demo.ipynb", Book(root)
+    cache.executed(book, book.notebook("part/demo"), {}, root / "_build")
+    write(value, "two")  # which the cache cannot know
+    assert "part/demo: taken from the build" in cli(root, "refresh").err
+    taken, book = path.read_text("utf-8"), Book(root)
+    with pytest.raises(RunError, match="`circuitbook refresh part/demo`"):
+        stored.verify(book, list(book.notebooks.values()), jobs=2)
+    assert "part/other\n" in capfd.readouterr().out
+    assert cli(root, "refresh", "part/demo").status == 0
+    assert '"one\\n"' in taken and path.read_text("utf-8") == taken.replace('"one\\n"', '"two\\n"')

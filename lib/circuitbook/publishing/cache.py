@@ -7,9 +7,7 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from circuitbook.publishing.execution import execute, read_notebook, with_outputs
-from circuitbook.publishing.exercise_cells import unproven
-from circuitbook.publishing.failures import RunError
+from circuitbook.publishing.execution import execute, read_notebook, require_proven, with_outputs
 from circuitbook.publishing.inputs import Inputs, digest
 from circuitbook.publishing.jobs import thread_limits
 from circuitbook.publishing.outputs import EXPORT_VARIABLE
@@ -25,7 +23,7 @@ def executed(
     book: Book, notebook: Notebook, values: Values, build: Path, threads: int | None = None
 ) -> NotebookNode:
     """The notebook with its outputs, from the cache or from a new run."""
-    folder = build / "runs" / notebook.name / _key(book, notebook, values)
+    folder = _folder(book, notebook, values, build)
     copy = folder / notebook.path.name
     if copy.exists():
         sys.stderr.write(f"{notebook.name}: unchanged\n")  # in one piece, since other jobs write too
@@ -36,9 +34,19 @@ def executed(
     for old in runs[:-KEPT_RUNS]:
         shutil.rmtree(old.parent)
     result = with_outputs(notebook, values, read_notebook(copy))
-    if faults := unproven(result.cells):
-        raise RunError(f"In the exercises of {notebook.name}, {', and '.join(faults)}.")
+    require_proven(notebook, result)
     return result
+
+
+def fresh(book: Book, notebook: Notebook, build: Path) -> NotebookNode | None:
+    """The notebook with the outputs of a run with its defaults, if the cache has one that still holds."""
+    copy = _folder(book, notebook, {}, build) / notebook.path.name
+    return with_outputs(notebook, {}, read_notebook(copy)) if copy.exists() else None
+
+
+def forget(book: Book, notebook: Notebook, build: Path) -> None:
+    """Drop the run that `fresh` would find."""
+    shutil.rmtree(_folder(book, notebook, {}, build), ignore_errors=True)
 
 
 def _run(
@@ -57,5 +65,6 @@ def _run(
     failed_copy.unlink(missing_ok=True)
 
 
-def _key(book: Book, notebook: Notebook, values: Values) -> str:
-    return digest([notebook.changed(values), Inputs(book, notebook).of(values)])
+def _folder(book: Book, notebook: Notebook, values: Values, build: Path) -> Path:
+    key = digest([notebook.changed(values), Inputs(book, notebook).of(values)])
+    return build / "runs" / notebook.name / key

@@ -1,5 +1,6 @@
 """Whether two runs of a cell show the same, allowing for the rounding of another processor."""
 
+import html
 import json
 import math
 import re
@@ -8,9 +9,12 @@ from typing import Any
 
 from circuitbook.publishing.outputs import recorded
 
-_NUMBER = re.compile(r"((?:(?<![\w.])-)?\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
+_NUMBER = re.compile(r"((?:(?<![\w.])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?)")
 _IMAGE = re.compile(r"data:image/[\w+]+;base64,[\w+/=]+")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
+_VIEW_DATA = re.compile(r"(?<=^const DATA = ).*(?=;$)", re.M)
 RELATIVE, ABSOLUTE = 1e-3, 1e-4
+LARGE_COUNTS = 1e-4  # of 100,000 edges, a few lie within rounding of any threshold
 
 
 def difference(stored: list[Any], rerun: list[Any]) -> str | None:
@@ -34,15 +38,37 @@ def _text(outputs: list[Any]) -> str:
         if output.get("name") == "stdout":
             printed.append(output.text)
         if (values := recorded(output)) is not None:
-            shown.append(json.dumps(values, sort_keys=True))
+            # In full, since 0.5 and 0.6 are not roundings of one value.
+            shown += [
+                f"{k} = {v:.9e}" if isinstance(v, float) else f"{k} = {v}" for k, v in sorted(values.items())
+            ]
         for kind, content in sorted(output.get("data", {}).items()):
-            shown.append(kind if kind.startswith("image/") else _IMAGE.sub("image", str(content)))
-    return "\n".join(["".join(printed), *shown])
+            text = kind if kind.startswith("image/") else _IMAGE.sub("image", str(content))
+            shown.append(_VIEW_DATA.sub(_in_order_of_name, text))
+    return _ADDRESS.sub(">", "\n".join(["".join(printed), *shown]))
+
+
+def _in_order_of_name(found: re.Match[str]) -> str:
+    """A view lists its edges by strength, and among thousands, noise swaps some that nearly tie."""
+    try:
+        data = json.loads(html.unescape(found[0]))
+        if "edges" in data:
+            names = [node["name"] for node in data["nodes"]]
+            edges = data["edges"] | {
+                end: [names[i] for i in data["edges"][end]] for end in ("source", "target")
+            }
+            data["edges"] = sorted(zip(*edges.values(), strict=True), key=lambda edge: edge[0])
+            data["nodes"].sort(key=lambda node: node["name"])
+    except (ValueError, KeyError, TypeError):  # not one of our views
+        return found[0]
+    return json.dumps(data, ensure_ascii=False)
 
 
 def _close(a: str, b: str) -> bool:
-    """Counts must be equal. Decimals may differ by noise, or by one in their last digit."""
+    """Small counts must be equal. Decimals may differ by noise, or by one in their last digit."""
+    slack = LARGE_COUNTS if "," in a else 0
+    a, b = a.replace(",", ""), b.replace(",", "")
     last_digit = min(int(Decimal(number).as_tuple().exponent) for number in (a, b))
     if last_digit >= 0:
-        return Decimal(a) == Decimal(b)
+        return Decimal(a) == Decimal(b) or (slack > 0 and math.isclose(float(a), float(b), rel_tol=slack))
     return math.isclose(float(a), float(b), rel_tol=RELATIVE, abs_tol=max(ABSOLUTE, 1.01 * 10.0**last_digit))

@@ -15,7 +15,7 @@ from nbformat import NotebookNode
 from papermill.execute import ERROR_MARKER_TAG
 
 from circuitbook.errors import InputError
-from circuitbook.publishing.exercise_cells import fold_solutions
+from circuitbook.publishing.exercise_cells import fold_solutions, unproven
 from circuitbook.publishing.failures import RunError, explain
 from circuitbook.publishing.outputs import EXPORT_VARIABLE, FORMAT_VERSION
 from circuitbook.publishing.settings import Values
@@ -78,10 +78,17 @@ def with_outputs(notebook: Notebook, values: Values, executed: NotebookNode) -> 
     return result
 
 
+def require_proven(notebook: Notebook, executed: NotebookNode) -> None:
+    """What is published must show each stub failing its check, and each solution passing it."""
+    if faults := unproven([cell for cell in executed.cells if not _tagged(cell, INJECTED)]):
+        raise RunError(f"In {notebook.name}, {', and '.join(faults)}. See docs/adding-a-notebook.md.")
+
+
 def kernel_environment(variables: dict[str, str]) -> dict[str, str]:
     """This process's environment, with progress bars off and none of our settings from an outer run."""
     outer = {k: v for k, v in os.environ.items() if k not in (EXPORT_VARIABLE, STATIC_VARIABLE, "MPLBACKEND")}
-    return outer | {"TQDM_DISABLE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"} | variables
+    quiet = {"TQDM_DISABLE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    return {"PYTHONHASHSEED": "0"} | outer | quiet | variables  # the seed fixes the order of a set of strings
 
 
 def read_notebook(path: Path) -> NotebookNode:

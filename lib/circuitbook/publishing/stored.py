@@ -5,36 +5,70 @@ import os
 import subprocess
 import sys
 
+from nbformat import NotebookNode
+
 from circuitbook.errors import InputError
-from circuitbook.publishing.execution import execute, write_notebook
+from circuitbook.publishing import cache
+from circuitbook.publishing.execution import execute, require_proven, write_notebook
 from circuitbook.publishing.failures import RunError
-from circuitbook.publishing.jobs import thread_limits
+from circuitbook.publishing.inputs import path_named, texts
+from circuitbook.publishing.jobs import for_each, thread_limits
 from circuitbook.publishing.sources import Book, Notebook
 from circuitbook.views.embedding import STATIC_VARIABLE
 
 
 def refresh(book: Book, notebook: Notebook, threads: int | None = None) -> None:
-    """Run a notebook with its defaults, in its own folder as nbval will, and store the outputs in it."""
+    """Store the outputs of a run with the defaults: the build's, or a new one in the notebook's folder."""
     failed_copy = book.root / "_build" / "failed" / f"{notebook.name}.ipynb"
-    variables = {STATIC_VARIABLE: notebook.static_url} | thread_limits(threads)
-    executed = execute(
-        book, notebook, {}, failed_copy=failed_copy, variables=variables, folder=notebook.path.parent
-    )
-    del executed.metadata.circuitbook["parameters"]  # they are the defaults, which the notebook shows
+    if (executed := _from_the_build(book, notebook)) is not None:
+        sys.stderr.write(f"{notebook.name}: taken from the build\n")
+    else:
+        variables = {STATIC_VARIABLE: notebook.static_url} | thread_limits(threads)
+        executed = execute(
+            book, notebook, {}, failed_copy=failed_copy, variables=variables, folder=notebook.path.parent
+        )
+        del executed.metadata.circuitbook["parameters"]  # they are the defaults, which the notebook shows
+    require_proven(notebook, executed)
     write_notebook(notebook.path, executed)
     failed_copy.unlink(missing_ok=True)
 
 
-def verify(book: Book, notebooks: list[Notebook]) -> None:
-    """Hold the stored outputs against a rerun."""
+def _from_the_build(book: Book, notebook: Notebook) -> NotebookNode | None:
+    """A build runs in the reader's folder and nbval in the notebook's, so no default may be a path."""
+    for text in texts(notebook.defaults):
+        if path_named(text) or path_named(str(notebook.path.parent / text)):
+            return None
+    return cache.fresh(book, notebook, book.root / "_build")
+
+
+def verify(book: Book, notebooks: list[Notebook], jobs: int = 1) -> None:
+    """Hold the stored outputs against a rerun, of `jobs` notebooks at a time."""
     if reasons := [reason for notebook in notebooks if (reason := notebook.stale())]:
         raise RunError("\n".join(reasons))
     if not notebooks:
         raise InputError(f"There are no notebooks to verify in {book.root}.")
     if importlib.util.find_spec("nbval") is None:
         raise InputError("Verifying needs nbval. Install it with `pip install nbval`.")
+    agreed = for_each(notebooks, lambda notebook, threads: _agrees(book, notebook, threads), jobs)
+    if names := " ".join(nb.name for nb, agrees in zip(notebooks, agreed, strict=True) if not agrees):
+        raise RunError(
+            f"A rerun differs from the stored outputs. If it should, run `circuitbook refresh {names}`."
+        )
+
+
+def _agrees(book: Book, notebook: Notebook, threads: int | None) -> bool:
     pytest = [sys.executable, "-P", "-m", "pytest", "-q", "-c", os.devnull, f"--rootdir={book.root}"]
     plugins = ["--noconftest", "-p", "no:cacheprovider", "-p", "circuitbook.publishing.nbval_plugin"]
-    files = [str(notebook.path) for notebook in notebooks]
-    if subprocess.run([*pytest, *plugins, "--nbval", "--nbval-current-env", *files]).returncode:
-        raise RunError("A rerun differs from the stored outputs. If it should, run `circuitbook refresh`.")
+    done = subprocess.run(
+        [*pytest, *plugins, "--nbval", "--nbval-current-env", str(notebook.path)],
+        env=os.environ | {"PYTHONIOENCODING": "utf-8"} | thread_limits(threads),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    )
+    print(f"{notebook.name}\n{done.stdout}", end="", flush=True)  # in one piece, since other jobs write too
+    if done.returncode:
+        # The build's run may be as outdated, after an upgrade say, and `refresh` would take it.
+        cache.forget(book, notebook, book.root / "_build")
+    return done.returncode == 0
