@@ -39,7 +39,7 @@ def test_greater_than_asks_for_the_later_years(gpt2):
 
 def test_keep_top_keeps_exactly_the_prompts_whose_top_token_is_the_answer(gpt2):
     drawn, kept = cb.load_task("ioi", gpt2, n=32, keep="all"), cb.load_task("ioi", gpt2, n=8, keep="top")
-    tops = tiny.last_logits(gpt2.bridge.original_model, [pair.clean for pair in drawn.pairs]).argmax(-1)
+    tops = tiny.last_logits(gpt2._module, [pair.clean for pair in drawn.pairs]).argmax(-1)
     right = [pair for pair, top in zip(drawn.pairs, tops, strict=True) if top in pair.answers]
     assert kept.pairs == tuple(right[:8])
     assert kept.kept == len(right) / 32 < 1

@@ -119,5 +119,31 @@ def test_bad_arguments_are_explained(arguments, message):
         cb.load_model(**arguments)
 
 
+def test_a_checkpoint_that_lacks_a_weight_is_refused(tmp_path):
+    module = tiny.transformer("llama")
+    kept = {name: tensor for name, tensor in module.state_dict().items() if "1.mlp.up_proj" not in name}
+    module.save_pretrained(tmp_path, state_dict=kept)
+    with pytest.raises(cb.InputError, match=r"lacks the weight 'model\.layers\.1\.mlp\.up_proj"):
+        cb.load_model(tmp_path)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_the_bridge_is_built_on_first_use_and_disturbs_nothing(family):
+    module = tiny.transformer(family)
+    model = cb.load_model(module, tokenizer=tiny.tokenizer())
+    assert "bridge" not in vars(model)
+    random_state = torch.get_rng_state()
+    with torch.inference_mode():
+        bridge = model.bridge
+    assert model.bridge is bridge
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert not any(parameter.is_inference() for parameter in bridge.parameters())
+    assert bridge.W_E.data_ptr() == module.get_input_embeddings().weight.data_ptr()
+    again = cb.load_model(bridge)
+    assert again.bridge is bridge
+    assert again.start_token == model.start_token
+    assert again.n_parameters == model.n_parameters == sum(each.numel() for each in module.parameters())
+
+
 def test_a_hub_model_records_its_commit(gpt2):
     assert len(gpt2.revision) == 40

@@ -1,27 +1,34 @@
-"""Load a model through TransformerLens, and check that our plain weights compute what it computes."""
+"""Load a model through transformers, and check that our plain weights compute what it computes.
+
+transformers is imported on the first load, and TransformerLens when `model.bridge` is first read.
+"""
 
 import copy
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
-from transformer_lens.model_bridge import TransformerBridge
-from transformer_lens.model_bridge.sources import build_bridge_from_module
-from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel
 
 from circuitbook.errors import InputError
+from circuitbook.imports import collector_paused
 from circuitbook.models.families import reader_for
 from circuitbook.models.families.checkpoint import Checkpoint
 from circuitbook.models.forward import forward
 from circuitbook.models.hardware import choose_device, choose_dtype
 from circuitbook.models.model import Model
+from circuitbook.models.twins import twin_of
+
+# These families were trained without a start token. TransformerLens gives them none either.
+NO_START_TOKEN = ("qwen2", "qwen3", "gpt_neox")
 
 
+@collector_paused()
 def load_model(
     source: Any = "openai-community/gpt2",
     *,
@@ -40,15 +47,18 @@ def load_model(
         revision: A branch, tag or commit on the hub.
         tokenizer: For a model that has none of its own.
     """
+    from transformers import PreTrainedModel
+
     if isinstance(source, str | os.PathLike):
-        name = os.fspath(source)
-        bridge = _boot(name, choose_device(device), choose_dtype(dtype), revision, tokenizer)
-        return _wrap(bridge, name, _commit(name, revision), bridge.tokenizer)
+        return _by_name(os.fspath(source), choose_device(device), choose_dtype(dtype), revision, tokenizer)
     if isinstance(source, PreTrainedModel):
-        source = _bridge_over(source, device, dtype, tokenizer)
-    if isinstance(source, TransformerBridge):
+        source = _from_module(source, device, dtype, revision, tokenizer)
+    # Whoever holds a bridge has imported TransformerLens.
+    elif (lens := sys.modules.get("transformer_lens.model_bridge")) and isinstance(
+        source, lens.TransformerBridge
+    ):
         own_tokenizer = tokenizer if source.tokenizer is None else source.tokenizer
-        source = _wrap(source, _name(source.original_model), revision, own_tokenizer)
+        source = _wrap(source.original_model, _name(source.original_model), revision, own_tokenizer, source)
     if not isinstance(source, Model):
         raise InputError(
             f"Cannot load a model from a {type(source).__name__}. "
@@ -66,61 +76,84 @@ def _name(module: Any) -> str:
     return module.name_or_path or type(module).__name__
 
 
-def _boot(name: str, device: torch.device, dtype: torch.dtype, revision: str | None, tokenizer: Any) -> Any:
+def _by_name(
+    name: str, device: torch.device, dtype: torch.dtype, revision: str | None, tokenizer: Any
+) -> Model:
+    from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig
+
     if not name.strip():
         raise InputError("The model's name is empty. Give a hub name, such as 'openai-community/gpt2'.")
     location = str(Path(name).expanduser()) if name.startswith("~") else name
-    with _explained(name, revision):
+    with _explained(name, revision), _quiet():
         # The configuration alone says whether the weights are worth downloading.
         config, _ = PreTrainedConfig.get_config_dict(location, revision=revision)
         if not config:
             raise OSError("it has no config.json")
         reader_for(config.get("model_type", "unnamed"), name)
-        return TransformerBridge.boot_transformers(
-            location, device=device, dtype=dtype, revision=revision, tokenizer=tokenizer
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            location, dtype=dtype, revision=revision, attn_implementation="eager", output_loading_info=True
         )
+        module, report = loaded
+        if report["missing_keys"]:  # transformers has filled them with random numbers
+            raise _lacks(name, repr(min(report["missing_keys"])))
+        if tokenizer is None:
+            tokenizer = AutoTokenizer.from_pretrained(location, revision=revision)
+        else:
+            tokenizer = copy.deepcopy(tokenizer)
+    return _wrap(module.to(device), name, _commit(name, revision), _completed(tokenizer))
 
 
-def _bridge_over(module: Any, device: Any, dtype: Any, tokenizer: Any) -> Any:
+def _from_module(module: Any, device: Any, dtype: Any, revision: str | None, tokenizer: Any) -> Model:
+    from transformers import AutoTokenizer
+
     name = _name(module)
     reader_for(module.config.model_type, name)
     if module.get_output_embeddings() is None:
         raise InputError(f"{name} has no language-model head. Load it with AutoModelForCausalLM.")
-    if tokenizer is None and module.name_or_path:
+    if tokenizer is not None:
+        tokenizer = _completed(copy.deepcopy(tokenizer))
+    elif module.name_or_path:
         with _explained(name, None):
-            tokenizer = AutoTokenizer.from_pretrained(name)
-    # A bridge rewires its model, so it gets a copy of the modules over the same memory.
-    shared = {id(p): torch.nn.Parameter(p.detach(), p.requires_grad) for p in module.parameters()}
-    twin = copy.deepcopy(module, shared).eval()
-    twin.set_attn_implementation("eager")
-    return build_bridge_from_module(
-        twin,
-        type(module).__name__,
-        hf_config=twin.config,
-        tokenizer=copy.deepcopy(tokenizer),
-        device=device and choose_device(device),
-        dtype=dtype and choose_dtype(dtype),
-        model_name=name,
-    )
+            tokenizer = _completed(AutoTokenizer.from_pretrained(name))
+    twin = twin_of(module, device and choose_device(device), dtype and choose_dtype(dtype))
+    return _wrap(twin, name, revision, tokenizer)
 
 
-def _wrap(bridge: Any, name: str, revision: str | None, tokenizer: Any) -> Model:
-    architecture = bridge.original_model.config.model_type
+def _completed(tokenizer: Any) -> Any:
+    """With the special tokens that TransformerLens would give it, so that building a bridge changes none."""
+    if tokenizer.bos_token is not None and not getattr(tokenizer, "add_bos_token", False):
+        with suppress(ValueError):  # some start tokens cannot be written in a template
+            tokenizer.add_bos_token = True
+    for role in ("eos_token", "pad_token", "bos_token"):
+        if getattr(tokenizer, role) is None:
+            setattr(tokenizer, role, tokenizer.eos_token or "<|endoftext|>")
+        if getattr(tokenizer, f"{role}_id") is None:
+            tokenizer.add_special_tokens({role: getattr(tokenizer, role)})
+    return tokenizer
+
+
+def _wrap(module: Any, name: str, revision: str | None, tokenizer: Any, bridge: Any = None) -> Model:
+    architecture = module.config.model_type
     read = reader_for(architecture, name)
     try:
-        weights = read(Checkpoint(bridge.original_model))
+        weights = read(Checkpoint(module))
     except KeyError as missing:
-        raise InputError(f"{name} lacks the weight {missing}. Use an unmodified checkpoint.") from None
-    start = tokenizer.bos_token_id if tokenizer is not None and bridge.cfg.default_prepend_bos else None
-    model = Model(name, revision, architecture, bridge, tokenizer, start, weights)
+        raise _lacks(name, str(missing)) from None
+    starts = architecture not in NO_START_TOKEN if bridge is None else bridge.cfg.default_prepend_bos
+    start = tokenizer.bos_token_id if tokenizer is not None and starts else None
+    model = Model(name, revision, architecture, tokenizer, start, weights, module, bridge)
     _check_against_transformers(model)
     return model
+
+
+def _lacks(name: str, weight: str) -> InputError:
+    return InputError(f"{name} lacks the weight {weight}. Use an unmodified checkpoint.")
 
 
 @torch.no_grad()
 def _check_against_transformers(model: Model) -> None:
     """A variant of a family that we read wrongly would otherwise give wrong circuits in silence."""
-    weights, module = model._weights, model.bridge.original_model
+    weights, module = model._weights, model._module
     tokens = torch.linspace(0, model.d_vocab - 1, min(6, weights.max_tokens)).long()[None].to(model.device)
     ours = weights.unembed(forward(weights, weights.embed(tokens)).final).log_softmax(-1)
     if not ours.isfinite().all():
@@ -142,6 +175,19 @@ def _commit(name: str, revision: str | None) -> str | None:
         return revision
     cached = try_to_load_from_cache(name, "config.json", revision=revision)
     return Path(cached).parent.name if isinstance(cached, str) else revision
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """transformers reports on every harmless extra tensor in a checkpoint."""
+    from transformers import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
 
 
 @contextmanager

@@ -9,23 +9,37 @@ from typing import Any
 import torch
 
 from circuitbook.models.layers import Weights
+from circuitbook.models.twins import bridge_over
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A language model, as `load_model` returns it.
-
-    `bridge` is the TransformerLens model, for hooks and caches. Scores and circuits are computed from
-    the same weights without it, so they neither add hooks nor see yours.
-    """
+    """A language model, as `load_model` returns it."""
 
     name: str
     revision: str | None
     architecture: str
-    bridge: Any
     tokenizer: Any
     start_token: int | None
     _weights: Weights
+    _module: Any  # the transformers model, whose memory the weights share
+    _given_bridge: Any = None
+
+    @cached_property
+    def bridge(self) -> Any:
+        """The TransformerLens model, for hooks and caches. It is built on first use, over the same memory.
+
+        Scores and circuits are computed without it, so they neither add hooks nor see yours.
+        """
+        if self._given_bridge is not None:
+            return self._given_bridge
+        return bridge_over(self._module, self.tokenizer, self.name)
+
+    @property
+    def n_parameters(self) -> int:
+        """Tied weights count once."""
+        with torch.device("meta"):  # from the configuration, since a bridge holds a fused q, k and v twice
+            return type(self._module)(self._module.config).num_parameters()
 
     @property
     def n_layers(self) -> int:

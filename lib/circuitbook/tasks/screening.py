@@ -2,7 +2,7 @@
 
 import torch
 from jaxtyping import Bool
-from scipy.stats import binomtest
+from scipy.special import bdtrc
 from torch import Tensor
 
 from circuitbook.errors import warn
@@ -34,7 +34,7 @@ def guessing(model: Model, task: Task, right: Bool[Tensor, " prompt"]) -> str | 
     if not task.pairs[0].distractors:
         if count == 0:
             return f"{model.name} predicts the answer for none of {total} prompts. Check the answers."
-    elif binomtest(count, total, alternative="greater").pvalue > 0.05:
+    elif bdtrc(count - 1, total, 0.5) > 0.05:  # the chance of guessing so many or more
         return (
             f"{model.name} prefers the answer to the distractor on {count} of {total} prompts, which is no "
             "better than chance, so there may be no circuit to find. Try other prompts or a larger model."

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers.activations import ACT2FN
 
 from circuitbook.errors import InputError
 from circuitbook.models.layers import Linear, Norm, Rotary
@@ -40,5 +39,7 @@ class Checkpoint:
 
 
 def activation(name: str) -> Callable[[torch.Tensor], torch.Tensor]:
+    from transformers.activations import ACT2FN
+
     # transformers spells the tanh form out in six operations; PyTorch has it as one.
     return partial(F.gelu, approximate="tanh") if name == "gelu_new" else ACT2FN[name]

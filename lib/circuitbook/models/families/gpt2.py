@@ -21,10 +21,10 @@ def _layer(checkpoint: Checkpoint, index: int) -> Layer:
     scale = (config.n_embd // config.n_head) ** -0.5 if config.scale_attn_weights else 1.0
     if config.scale_attn_by_inverse_layer_idx:
         scale /= index + 1
-    # TransformerLens has cut the fused projection into three views. Copies keep each head's weights together.
-    views = (checkpoint.linear(f"{block}.attn.{channel}") for channel in "qkv")
-    q, k, v = (Linear(view.weight.contiguous(), view.bias) for view in views)
-    out = checkpoint.linear(f"{block}.attn.o", transposed=True)
+    # Copies of the fused projection's thirds keep each head's weights together.
+    weight, bias = (checkpoint.tensors[f"{block}.attn.c_attn.{part}"] for part in ("weight", "bias"))
+    q, k, v = map(Linear, weight.T.contiguous().chunk(3), bias.chunk(3))
+    out = checkpoint.linear(f"{block}.attn.c_proj", transposed=True)
     return Layer(
         attention_norm=checkpoint.norm(f"{block}.ln_1", config.layer_norm_epsilon, centred=True),
         attention=Attention((q, k, v), out, config.n_head, scale),
