@@ -7,6 +7,7 @@ import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.testing import assert_close
 
 import circuitbook as cb
 
@@ -130,3 +131,11 @@ def test_the_view_of_a_circuit_holds_its_edges(positional, tmp_path):
     page = (tmp_path / "circuit.html").read_text(encoding="utf-8")
     names = json.JSONDecoder().raw_decode(page[page.index('"name":["') + len('"name":') :])[0]
     assert names == circuit.edges
+
+
+def test_a_shard_has_the_scores_of_its_own_prompts():
+    model = tiny.model("gpt2")
+    task = tiny.task(model, 18)
+    shards = cb.attribute(model, task, "eap").shards()
+    assert [shard.origin.prompts for shard in shards] == [2, 2] + [1] * 14
+    assert_close(shards[1]._values, cb.attribute(model, task[1::16], "eap")._values)

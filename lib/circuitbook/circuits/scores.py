@@ -100,6 +100,13 @@ class Scores:
         drawn = torch.randint(shards, (shards,), generator=generator)
         return Scores(self.graph, self.origin, self._shard_means[drawn], self._shard_sizes[drawn])
 
+    def shards(self) -> list["Scores"]:
+        """The scores of each shard's prompts alone, which cost nothing more."""
+        return [
+            Scores(self.graph, self.origin.model_copy(update={"prompts": int(size)}), means, size)
+            for means, size in zip(self._shard_means.split(1), self._shard_sizes.split(1), strict=True)
+        ]
+
     def to_frame(self, limit: int | None = None) -> pd.DataFrame:
         """A row an edge, strongest first: `edge`, `score`, `stderr`, the parts of its name, and `cost`."""
         order = _descending(self._values.abs())[: names.row_limit(limit)]
