@@ -26,28 +26,26 @@ def greedy_steps(
     nodes = (graph.n_spans + 1) * (graph.n_senders + graph.n_receivers)
     pairs, bundle_of = (head * nodes + tail).unique(return_inverse=True)
     strength = scores.new_zeros(len(pairs)).scatter_reduce(0, bundle_of, scores[edges].abs(), "amax")
-    # Bundles are sorted by the node that they enter, so each node's are one slice.
-    bounds = torch.searchsorted(pairs // nodes, torch.arange(nodes + 1)).tolist()
-    order = _grow(nodes - 1, (pairs % nodes).tolist(), strength.tolist(), bounds)
-    step_of = torch.full((len(pairs),), -1).index_copy(0, torch.tensor(order), torch.arange(len(order)))
+    ranking = strength.argsort(descending=True, stable=True)
+    order = ranking[_grow(pairs[ranking] % nodes, pairs[ranking] // nodes, nodes)]
+    step_of = torch.full((len(pairs),), -1).index_copy(0, order, torch.arange(len(order)))
     steps = step_of[bundle_of]
     return edges[steps >= 0], steps[steps >= 0]
 
 
-def _grow(logits: int, senders: list[int], strength: list[float], bounds: list[int]) -> list[int]:
-    inside: set[int] = set()
-    frontier: list[tuple[float, int]] = []
-
-    def join(node: int) -> None:
-        if node not in inside:
-            inside.add(node)
-            for bundle in range(bounds[node], bounds[node + 1]):
-                heapq.heappush(frontier, (-strength[bundle], bundle))
-
-    order = []
-    join(logits)
-    while frontier:
-        _, bundle = heapq.heappop(frontier)
+def _grow(tails: Int[Tensor, " bundle"], heads: Int[Tensor, " bundle"], nodes: int) -> Int[Tensor, " step"]:
+    """Bundles come best first. Each node offers only its best one left, which keeps the heap small."""
+    none = len(heads)
+    entered, by_node = heads.sort(stable=True)
+    next_best = torch.full((none,), none)
+    next_best[by_node[:-1]] = torch.where(entered[1:] == entered[:-1], by_node[1:], none)
+    best = torch.full((nodes,), none).scatter_reduce(0, heads, torch.arange(none), "amin")
+    senders, successors, waiting = tails.tolist(), next_best.tolist(), best.tolist()
+    frontier, order = [waiting[-1]], []  # the logits are the last node
+    while (bundle := frontier[0]) != none:
         order.append(bundle)
-        join(senders[bundle])
-    return order
+        heapq.heapreplace(frontier, successors[bundle])
+        if waiting[sender := senders[bundle]] != none:
+            heapq.heappush(frontier, waiting[sender])
+            waiting[sender] = none
+    return torch.tensor(order)
