@@ -75,8 +75,9 @@ def test_batch_size_and_padding_change_no_score(family, method, reference):
 @pytest.mark.parametrize("reference", ["corrupted", "mean", "zero"])
 def test_the_senders_changes_add_up_to_that_of_the_stream(family, reference):
     model = tiny.model(family)
-    batch, clean, starred = next(run_batches(model, tiny.task(model, reference=reference), None, None))
-    total, real = sender_changes(model._weights, clean, starred).sum(0), batch.spans > 0
+    runs = next(run_batches(model, tiny.task(model, reference=reference), None, None))
+    clean, starred = runs.padded()
+    total, real = sender_changes(model._weights, clean, starred).sum(0), runs.batch.spans > 0
     assert_close(total[real], (clean.final - starred.final)[real])
 
 

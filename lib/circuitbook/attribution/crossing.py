@@ -13,6 +13,8 @@ from torch import Tensor
 
 from circuitbook.models.forward import Run, by_head
 from circuitbook.models.layers import Attention, Weights, widen
+from circuitbook.tasks.batches import Batch
+from circuitbook.tasks.reference import Runs
 
 QKV = Float[Tensor, "qkv batch head position d_head"]
 AtZ = Float[Tensor, "batch head position d_head"]
@@ -20,15 +22,23 @@ Pairs = Float[Tensor, "batch head query key"]
 Estimate = Callable[[Attention, QKV, QKV, AtZ], tuple[Pairs, Pairs, Pairs]]
 
 
-def every_layer(
-    estimate: Estimate, weights: Weights, run: Run, at_z: Sequence[Tensor], clean: Run, reference: Run
-) -> Float[Tensor, "batch layer head qkv query key"]:
-    layers = []
+def zeros(weights: Weights, batch: Batch, like: Tensor) -> Float[Tensor, "layer batch head qkv query key"]:
+    prompts, width = batch.clean.shape
+    return like.new_zeros(len(weights.layers), prompts, weights.layers[0].attention.n_heads, 3, width, width)
+
+
+def add_every_layer(
+    totals: Tensor, estimate: Estimate, weights: Weights, run: Run, at_z: Sequence[Tensor], runs: Runs
+) -> None:
+    """`run` and `at_z` hold the live tokens of one step."""
+    packing = runs.batch._packing
     for index, layer in enumerate(weights.layers):
-        here, live, starred = (by_head(widen(each.layers[index].qkv)) for each in (run, clean, reference))
-        scores = estimate(layer.attention, here, live - starred, at_z[index].transpose(1, 2))
-        layers.append(torch.stack(scores, dim=2))
-    return torch.stack(layers, dim=1)
+        here, clean, starred = (widen(each.layers[index].qkv) for each in (run, runs.clean, runs.reference))
+        qkv, change = packing.unpack(here, starred), packing.unpack(clean - starred[packing.shared :])
+        gradient = packing.unpack(at_z[index]).transpose(1, 2)
+        scores = estimate(layer.attention, by_head(qkv).contiguous(), by_head(change), gradient.contiguous())
+        for total, each in zip(totals[index].unbind(2), scores, strict=True):
+            total += each
 
 
 def exact_softmax(attention: Attention, qkv: QKV, change: QKV, at_z: AtZ) -> tuple[Pairs, Pairs, Pairs]:

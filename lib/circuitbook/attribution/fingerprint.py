@@ -34,6 +34,7 @@ from circuitbook.circuits.origin import origin_of
 from circuitbook.circuits.scores import Scores
 from circuitbook.errors import InputError, unknown, warn, whole_number
 from circuitbook.models.model import Model
+from circuitbook.tasks import memory
 from circuitbook.tasks.batches import Batch
 from circuitbook.tasks.reference import Runs, run_batches
 from circuitbook.tasks.task import Task, check_pairing
@@ -103,12 +104,12 @@ def direct_scores(
 
 def _gather(model: Model, task: Task, target: str, seed: int, batch_size: int | None) -> Iterator[Evidence]:
     check_target(task, target)
-    each_batch = run_batches(model, task, batch_size, "Reading fingerprints")
+    each_batch = run_batches(model, task, batch_size, "Reading fingerprints", memory.of_scoring(model))
     return map(partial(_evidence, model, task, target, seed), each_batch)
 
 
 def _evidence(model: Model, task: Task, target: str, seed: int, runs: Runs) -> Evidence:
-    weights, (batch, clean, reference) = model._weights, runs
+    weights, batch, (clean, reference) = model._weights, runs.batch, runs.padded()
     found = directions(model, batch, target, seed)
     changes = sender_changes(weights, clean, reference, by_prompt=True).transpose(0, 1)
     last = changes[torch.arange(len(batch.rows), device=model.device), :, batch.lengths - 1]

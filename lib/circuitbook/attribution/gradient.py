@@ -1,7 +1,6 @@
 """EAP, PEAP and their integrated forms: the core's token-level scores, summed by span."""
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
@@ -29,9 +28,8 @@ def gradient_scores(
         check_has_gradient(metric, method)
     crossings = graph.spans is not None
     each_batch = token_scores(model, task, metric, steps=steps, crossings=crossings, batch_size=batch_size)
-    means, sizes = mean_by_shard(
-        ((each.batch.rows, sum_by_span(graph, each)) for each in each_batch), len(task)
-    )
+    by_span = map(lambda each: (each.batch.rows, sum_by_span(graph, each)), each_batch)  # keeps no batch
+    means, sizes = mean_by_shard(by_span, len(task))
     check_finite(means, "scores", model, metric)
     if not means.any():
         warn(f"Every score is zero: the {task.reference} reference does not move {metric.name} here.")
@@ -49,9 +47,13 @@ def check_has_gradient(metric: Metric, method: str) -> None:
 
 def sum_by_span(graph: Graph, scores: TokenScores) -> Float[Tensor, "batch edge"]:
     """An edge's score is the signed sum over the token-level edges that it covers."""
-    members = F.one_hot(graph.span_of(scores.batch.spans), graph.n_spans + 1).to(scores.within)
-    within = (members[..., 1:].mT @ scores.within).flatten(1)
+    packing, spans = scores.batch._packing, graph.span_of(scores.batch.spans)
+    prompts = torch.arange(len(spans), device=spans.device)[:, None]
+    cells = packing.pack(prompts * graph.n_spans + spans - 1, live=True)
+    within = scores.within.new_zeros(len(spans) * graph.n_spans, scores.within.shape[1])
+    within = within.index_add_(0, cells, scores.within).view(len(spans), -1)
     if scores.crossing is None:
         return within
-    crossing = torch.einsum("blhcqk,bqt,bks->blhcts", scores.crossing, members, members)
-    return torch.cat([within, crossing[..., graph.crossable].flatten(1)], dim=1)
+    members = (spans[..., None] == torch.arange(graph.n_spans + 1, device=spans.device)).to(within)
+    summed = [torch.einsum("bhcqk,bqt,bks->bhcts", layer, members, members) for layer in scores.crossing]
+    return torch.cat([within, *(each[:, :, *graph.crossings.T].flatten(1) for each in summed)], dim=1)

@@ -40,16 +40,16 @@ def patch(
     located = [
         (graphs[kind], names.locate(graphs[kind], [n])) for kind, n in zip(positional, listed, strict=True)
     ]
-    effects = torch.empty(len(listed), len(task), dtype=torch.float64)
+    wide = torch.promote_types(model.dtype, torch.float32)
+    effects = torch.empty(len(listed), len(task), dtype=wide, device=model.device)
     with progress("Patching edges", effects.numel(), "run") as bar:
         for runs in run_batches(model, task, batch_size, None):
             assert runs.batch.full_logits is not None
             full = chosen(runs.batch.full_logits, runs.batch)
             for effect, (graph, edge) in zip(effects, located, strict=True):
-                effect[runs.batch.rows.cpu()] = (
-                    (full - _without(model, graph, edge, runs, chosen)).cpu().double()
-                )
+                effect[runs.batch.rows] = full - _without(model, graph, edge, runs, chosen)
                 bar.update(len(full))
+    effects = effects.cpu().double()
     check_finite(effects, "values", model, chosen)
     frame = pd.concat([names.describe(graph, edge) for graph, edge in located], ignore_index=True)
     frame.insert(1, "score", effects.mean(1).numpy())

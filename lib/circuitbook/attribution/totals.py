@@ -25,10 +25,12 @@ def position_totals(
     check_pairing(model, task)
     chosen, graph = choose_metric(metric, task), graph_for(model, task, positional=False)
     check_has_gradient(chosen, "peap")
-    totals = torch.zeros(3, len(graph), dtype=torch.float64)
-    for _, g, _ in token_scores(model, task, chosen, steps=None, crossings=False, batch_size=batch_size):
-        totals += torch.stack([g.abs().sum(1), g.sum(1).abs(), g.abs().amax(1)]).sum(1).cpu()
+    totals = torch.zeros(3, len(graph), device=model.device)
+    each_batch = token_scores(model, task, chosen, steps=None, crossings=False, batch_size=batch_size)
+    for batch, live, _ in each_batch:
+        g = batch._packing.unpack(live) * (batch.spans > 0)[..., None]
+        totals = totals + torch.stack([g.abs().sum(1), g.sum(1).abs(), g.abs().amax(1)]).sum(1)
     check_finite(totals, "scores", model, chosen)
     columns = ["sum_of_magnitudes", "magnitude_of_sum", "largest_magnitude"]
     edges = names.describe(graph, torch.arange(len(graph)))[["edge"]]
-    return edges.join(pd.DataFrame(totals.T.numpy() / len(task), columns=columns))
+    return edges.join(pd.DataFrame(totals.cpu().double().T.numpy() / len(task), columns=columns))

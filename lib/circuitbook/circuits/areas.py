@@ -99,10 +99,7 @@ def areas(
         for ranking in rankings
         for share in SHARES
     }
-    # The two rankings agree at the last share, and at all of them if no score is negative.
-    distinct = list(dict.fromkeys(circuits.values()))
-    curve = faithfulness_curve(model, task, distinct, metric=metric, batch_size=batch_size, reports=True)
-    curve = curve.iloc[[distinct.index(circuit) for circuit in circuits.values()]]
+    curve = faithfulness_curve(model, task, circuits, metric=metric, batch_size=batch_size, reports=True)
     curve.index = pd.MultiIndex.from_tuples(circuits, names=["ranking", "share"])
     reports = {ranking: curve.loc[ranking, "report"].tolist() for ranking in rankings}
     return Areas(curve.drop(columns="report").reset_index(), reports)

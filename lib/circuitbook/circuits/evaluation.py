@@ -16,8 +16,8 @@ from circuitbook.circuits.report import Report
 from circuitbook.circuits.runner import run_circuit
 from circuitbook.circuits.wiring import wire
 from circuitbook.errors import InputError, unknown, warn
-from circuitbook.models.forward import last_logits
 from circuitbook.models.model import Model
+from circuitbook.tasks import memory
 from circuitbook.tasks.batches import Batch, batches, progress
 from circuitbook.tasks.metrics import Metric, MetricFunction, check_finite, choose_metric, kl
 from circuitbook.tasks.reference import reference_runner, run_batches
@@ -96,31 +96,36 @@ def _reports(
         raise unknown("runner", runner, RUNNERS)
     lay_out, run = RUNNERS[runner]
     weights, chosen = model._weights, choose_metric(metric, task)
-    wirings = [lay_out(model, circuit.graph, circuit._indices) for circuit in circuits]
-    # The whole model and the empty circuit come first.
-    outcomes = torch.empty(2 + len(circuits), len(task), 3, dtype=torch.float64)
-    with progress("Running circuits", len(task) * len(circuits), "run") as bar:
-        for batch, _, reference in run_batches(model, task, batch_size, None):
+    distinct = list(dict.fromkeys(circuits))
+    wirings = [lay_out(model, circuit.graph, circuit._indices) for circuit in distinct]
+    rows, by_batch = [], []
+    with progress("Running circuits", len(task) * len(distinct), "run") as bar:
+        for batch, clean, reference in run_batches(model, task, batch_size, None):
+            del clean  # its logits are in the batch
             assert batch.full_logits is not None
-            measured = [batch.full_logits, last_logits(weights, reference.final, batch.lengths)]
+            # The whole model and the empty circuit come first.
+            measured = [batch.full_logits, weights.unembed(batch._packing.last(reference.final))]
             measured = [_measure(logits, batch, chosen) for logits in measured]
             for wiring in wirings:
                 measured.append(_measure(run(weights, wiring, batch, reference), batch, chosen))
                 bar.update(len(batch.rows))
-            outcomes[:, batch.rows.cpu()] = torch.stack(measured).cpu().double()
+            rows.append(batch.rows)
+            by_batch.append(torch.stack(measured))
+    outcomes = torch.cat(by_batch, dim=1)[:, torch.cat(rows).argsort()].cpu().double()
     check_finite(outcomes, "values", model, chosen)
     full, empty, *each = outcomes
+    outcome_of = dict(zip(distinct, each, strict=True))
     _check_gap(full[:, 0] - empty[:, 0], task, chosen)
     shared = pd.DataFrame({"prompt": task.to_frame()["clean"], "full": full[:, 0], "empty": empty[:, 0]})
     return [
         Report(
-            per_prompt=_per_prompt(task, shared, outcome, full),
+            per_prompt=_per_prompt(task, shared, outcome_of[circuit], full),
             size=circuit.size,
             metric_name=chosen.name,
             _is_difference=chosen.is_difference,
             _rerun=partial(_logits, model, task, circuit, batch_size, runner),
         )
-        for circuit, outcome in zip(circuits, each, strict=True)
+        for circuit in circuits
     ]
 
 
@@ -175,8 +180,9 @@ def _check_gap(gap: Float[Tensor, " prompt"], task: Task, metric: Metric) -> Non
 def _logits(model: Model, task: Task, circuit: Circuit, batch_size: int | None, runner: str) -> Tensor:
     lay_out, run = RUNNERS[runner]
     wiring = lay_out(model, circuit.graph, circuit._indices)
-    logits = torch.empty(len(task), model.d_vocab, dtype=torch.promote_types(model.dtype, torch.float32))
+    wide = torch.promote_types(model.dtype, torch.float32)
+    logits = torch.empty(len(task), model.d_vocab, dtype=wide, device=model.device)
     reference = reference_runner(model, task, batch_size)
-    for batch in batches(model, task, batch_size, "Running the circuit"):
-        logits[batch.rows.cpu()] = run(model._weights, wiring, batch, reference(batch)).cpu()
-    return logits
+    for batch in batches(model, task, batch_size, "Running the circuit", memory.of_running(model)):
+        logits[batch.rows] = run(model._weights, wiring, batch, reference(batch))
+    return logits.cpu()

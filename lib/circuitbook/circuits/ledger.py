@@ -7,35 +7,48 @@ their gradients too. Here the rows share one buffer and their gradients another.
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
+
+from circuitbook.models import kernels
+
+Buffers = dict[str, Tensor]
 
 
 class Ledger:
     def __init__(self, capacity: int) -> None:
         self.written = 0
         self._capacity = capacity
-        self._buffers: dict[str, Tensor] = {}
+        self._buffers: Buffers = {}
         # Each write hands this empty tensor on, so autograd comes to it only after all later reads.
         self._link = torch.empty(0)
 
-    def append(self, rows: Float[Tensor, "row width"]) -> None:
-        if not self.written:
-            self._buffers["rows"] = rows.new_empty(self._capacity, rows.shape[1])
+    def append(self, rows: Float[Tensor, "row token d"]) -> None:
         place = slice(self.written, self.written + len(rows))
-        self._link = _Write.apply(self._link, rows, place, self._buffers)
+        self._link = _Write.apply(self._link, rows, place, self._opened(rows[0]))
         self.written = place.stop
 
-    def mix(
-        self, gates: Float[Tensor, "sum row"], base: Float[Tensor, " width"]
-    ) -> Float[Tensor, "sum width"]:
-        """Differentiable in the gates and the rows, but not in `base`."""
-        return _Read.apply(self._link, gates, base, self._buffers)
+    def _opened(self, row: Tensor) -> Buffers:
+        if not self._buffers:
+            self._buffers["rows"] = kernels.empty((self._capacity + 1, *row.shape), like=row)
+        return self._buffers
+
+
+def mix(
+    ledgers: list[Ledger],
+    gates: list[Float[Tensor, "sum row"]],
+    bases: list[Float[Tensor, "token d"]],
+    room: kernels.Room,
+) -> Float[Tensor, "sum all_tokens d"]:
+    """The sums of several ledgers, side by side. Differentiable in gates and rows, but not in the bases."""
+    buffers = [ledger._opened(base) for ledger, base in zip(ledgers, bases, strict=True)]
+    return _Read.apply(buffers, bases, room, *gates, *(ledger._link for ledger in ledgers))
 
 
 class _Write(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, link: Tensor, rows: Tensor, place: slice, buffers: dict[str, Tensor]) -> Tensor:
+    def forward(ctx: Any, link: Tensor, rows: Tensor, place: slice, buffers: Buffers) -> Tensor:
         ctx.place, ctx.buffers = place, buffers
         buffers["rows"][place] = rows
         return link.clone()
@@ -50,15 +63,31 @@ class _Write(torch.autograd.Function):
 
 class _Read(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, link: Tensor, gates: Tensor, base: Tensor, buffers: dict[str, Tensor]) -> Tensor:
-        ctx.save_for_backward(gates)
-        ctx.buffers = buffers
-        return torch.addmm(base, gates, buffers["rows"][: gates.shape[1]])
+    def forward(
+        ctx: Any, each_buffers: list[Buffers], bases: list[Tensor], room: kernels.Room, *inputs: Tensor
+    ) -> Tensor:
+        each_gates, ctx.tokens = inputs[: len(bases)], [len(base) for base in bases]
+        ctx.save_for_backward(*each_gates)
+        ctx.each_buffers = each_buffers
+        sums = room.take(len(each_gates[0]), sum(ctx.tokens), bases[0].shape[1])
+        for buffers, gates, base, out in zip(
+            each_buffers, each_gates, bases, sums.split(ctx.tokens, 1), strict=True
+        ):
+            # The base borrows the first free row, which spares a pass over the sums.
+            rows = buffers["rows"][: gates.shape[1] + 1]
+            rows[-1] = base
+            torch.mm(F.pad(gates, (0, 1), value=1), rows.flatten(1), out=out.flatten(1))
+        return sums
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        (gates,), buffers = ctx.saved_tensors, ctx.buffers
-        if "gradients" not in buffers:
-            buffers["gradients"] = torch.zeros_like(buffers["rows"])
-        buffers["gradients"][: gates.shape[1]].addmm_(gates.T, gradient)
-        return torch.empty(0), gradient @ buffers["rows"][: gates.shape[1]].T, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        at_gates = []
+        for buffers, gates, part in zip(
+            ctx.each_buffers, ctx.saved_tensors, gradient.split(ctx.tokens, 1), strict=True
+        ):
+            if "gradients" not in buffers:
+                buffers["gradients"] = torch.zeros_like(buffers["rows"])
+            rows, at_rows = (buffers[name][: gates.shape[1]].flatten(1) for name in ("rows", "gradients"))
+            at_rows.addmm_(gates.T, part.flatten(1))
+            at_gates.append(part.flatten(1) @ rows.T)
+        return None, None, None, *at_gates, *(torch.empty(0) for _ in at_gates)

@@ -18,12 +18,12 @@ from circuitbook.circuits.graph import Graph
 from circuitbook.circuits.selection import bundle
 from circuitbook.circuits.stream import Stream
 from circuitbook.circuits.wiring import Wiring, lay_out
-from circuitbook.models.forward import LayerRun, Run, by_head, last_logits
+from circuitbook.models.forward import LayerRun, Run, by_head
 from circuitbook.models.layers import Layer, Weights
 from circuitbook.models.model import Model
 from circuitbook.tasks.batches import Batch
 
-Residual = Float[Tensor, "batch position d"]
+Residual = Float[Tensor, "token d"]
 
 
 def wire_as_paper(model: Model, graph: Graph, edges: Int[Tensor, " edge"]) -> Wiring:
@@ -33,73 +33,58 @@ def wire_as_paper(model: Model, graph: Graph, edges: Int[Tensor, " edge"]) -> Wi
 def run_as_paper(
     weights: Weights, wiring: Wiring, batch: Batch, reference: Run
 ) -> Float[Tensor, "batch vocabulary"]:
-    stream, graph = Stream(wiring, batch), wiring.graph
-    inside = torch.stack([gates.any(1) for gates in wiring.gates]).cpu()
-    residual = weights.embed(batch.clean)
-    everywhere = list(range(1, graph.n_spans + 1))
-    stream.write(
-        torch.tensor([0]), everywhere, stream.gather(residual - reference.embedding, everywhere)[None]
-    )
+    packing, graph = batch._packing, wiring.graph
+    stream, residual = Stream(wiring, packing, like=reference.final), packing.pack(weights.embed(batch.clean))
+    change = stream.gather(residual - reference.embedding, stream.everywhere)
+    stream.write(torch.tensor([0]), stream.everywhere, change[None])
     for index, (layer, starred) in enumerate(zip(weights.layers, reference.layers, strict=True)):
-        wires = wiring.layers[index]
-        qkv = _project(layer, index, stream, inside, residual, starred)
-        z = _attend(layer, qkv, starred.qkv, _kept(wiring, index, stream))
+        wires, kept = wiring.layers[index], _kept(wiring, index, graph.span_of(batch.spans))
+        qkv = _project(layer, index, stream, residual, starred)
+        z = packing.pack(_attend(layer, packing.unpack(qkv), packing.unpack(starred.qkv), kept))
         attention_output, written_z = layer.attention_write(z)
-        if wires.head_outputs:
-            change = stream.gather(written_z - starred.written_z, wires.head_outputs)
-            written = layer.head_writes(change[:, wires.heads].transpose(0, 1), wires.heads.to(z.device))
-            stream.write(wires.head_senders, wires.head_outputs, written)
+        if spans := stream.inhabited(wires.head_outputs):
+            change = stream.gather(written_z - starred.written_z, spans)[:, wires.heads]
+            stream.write(wires.head_senders, spans, layer.head_writes(change.transpose(0, 1), wires.heads))
         middle = residual + attention_output
         live = residual if layer.parallel else middle
-        spans = inside[:, graph.mlp_receiver(index)].nonzero()[:, 0].tolist()
-        output = layer.mlp_write(_read(stream, wires.mlp_receiver, spans, starred.mlp_input, live))
-        if wires.mlp_spans:
-            change = stream.gather(output - starred.mlp_output, wires.mlp_spans)
-            stream.write(wires.mlp_sender, wires.mlp_spans, change[None])
+        output = layer.mlp_write(_read(stream, wires.mlp_receiver, starred.mlp_input, live))
+        if spans := stream.inhabited(wires.mlp_spans):
+            stream.write(wires.mlp_sender, spans, stream.gather(output - starred.mlp_output, spans)[None])
         residual = middle + output
-    final = _read(stream, torch.tensor([graph.n_receivers - 1]), everywhere[-1:], reference.final, residual)
-    return last_logits(weights, final, batch.lengths)
+    final = stream.read(torch.tensor([graph.n_receivers - 1]), stream.everywhere[-1:], reference.final)
+    return weights.unembed(final[0])
 
 
-def _read(
-    stream: Stream, receiver: Int[Tensor, " 1"], spans: list[int], starred: Residual, live: Residual
-) -> Residual:
+def _read(stream: Stream, receiver: Int[Tensor, " 1"], starred: Residual, live: Residual) -> Residual:
     """A receiver's input: patched in the spans where it is in the circuit, and live elsewhere."""
+    spans = stream.inhabited(stream.wiring.receives[:, receiver].nonzero()[:, 0].tolist())
     return stream.scatter(live, spans, stream.read(receiver, spans, starred)[0]) if spans else live
 
 
 def _project(
-    layer: Layer,
-    index: int,
-    stream: Stream,
-    inside: Bool[Tensor, "span receiver"],
-    live: Residual,
-    starred: LayerRun,
-) -> Float[Tensor, "batch position qkv head d_head"]:
+    layer: Layer, index: int, stream: Stream, live: Residual, starred: LayerRun
+) -> Float[Tensor, "token qkv head d_head"]:
     graph, qkv = stream.wiring.graph, layer.attention.project(layer.attention_norm(live))
     first = graph.head_receiver(index)
-    patched = inside[:, first : first + graph.n_heads]
-    spans, heads = patched.any(1).nonzero()[:, 0].tolist(), patched.any(0).nonzero()[:, 0]
+    patched = stream.wiring.receives[:, first : first + graph.n_heads]
+    spans, heads = stream.inhabited(patched.any(1).nonzero()[:, 0].tolist()), patched.any(0).nonzero()[:, 0]
     if not spans:
         return qkv
-    inputs = layer.attention_norm(stream.read(first + heads, spans, starred.attention_input))
-    apart = layer.attention.project_apart(inputs.expand(3, -1, -1, -1), heads.to(qkv.device)).permute(
-        2, 0, 1, 3
-    )
-    rows, where = (
-        stream.gather(qkv, spans),
-        patched.to(qkv.device)[stream.gather(stream.spans, spans)][:, heads],
-    )
-    rows[:, :, heads] = torch.where(where[:, None, :, None], apart, rows[:, :, heads])
+    inputs = stream.read(first + heads, spans, starred.attention_input)[None]
+    apart = layer.attention.project_apart(inputs, layer.attention_norm, heads.to(qkv.device))
+    rows, where = stream.gather(qkv, spans), patched[stream.span_of_tokens(spans)][:, heads].to(qkv.device)
+    rows[:, :, heads] = torch.where(where[:, None, :, None], apart.permute(2, 0, 1, 3), rows[:, :, heads])
     return stream.scatter(qkv, spans, rows)
 
 
-def _kept(wiring: Wiring, index: int, stream: Stream) -> Bool[Tensor, "batch head query key"]:
+def _kept(
+    wiring: Wiring, index: int, spans: Int[Tensor, "batch position"]
+) -> Bool[Tensor, "batch head query key"]:
     """Where A·v stays live: along an edge, from the start token, and into an output that no edge enters."""
     edges = wiring.crossing[index].any(1)
     kept = edges | ~edges.any(-1, keepdim=True)
     kept[:, :, 0] = True
-    return kept[:, stream.spans[:, :, None], stream.spans[:, None, :]].transpose(0, 1)
+    return kept[:, spans[:, :, None], spans[:, None, :]].transpose(0, 1)
 
 
 def _attend(

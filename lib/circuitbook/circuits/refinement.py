@@ -25,12 +25,12 @@ from circuitbook.circuits.runner import run_circuit
 from circuitbook.circuits.scores import Scores
 from circuitbook.circuits.wiring import wire
 from circuitbook.errors import InputError, whole_number
-from circuitbook.models.forward import Run, forward, last_logits
+from circuitbook.models.forward import Run
 from circuitbook.models.hardware import free_bytes
 from circuitbook.models.model import Model
 from circuitbook.tasks.batches import Batch, make_batch, progress
 from circuitbook.tasks.metrics import check_finite, choose_metric
-from circuitbook.tasks.reference import reference_runner
+from circuitbook.tasks.reference import reference_runner, run_clean
 from circuitbook.tasks.task import Task, check_pairing
 
 POOL = 100  # times the size; a closed edge costs nothing, since it is not run
@@ -174,16 +174,17 @@ def _draw_gates(logits: PerEdge, noise: torch.Generator) -> PerEdge:
 
 def _minibatches(model: Model, task: Task, batch_size: int, seed: int) -> Iterator[tuple[Batch, Run]]:
     """Endless batches with their reference runs, which are kept for as long as there is room."""
-    rng, weights, reference = random.Random(seed), model._weights, reference_runner(model, task, None)
+    rng, reference = random.Random(seed), reference_runner(model, task, None)
     rows = rng.sample(range(len(task)), len(task))
     groups = [tuple(rows[start : start + batch_size]) for start in range(0, len(rows), batch_size)]
     room = min(CACHE_BYTES, free_bytes(model.device) / 3)
     kept: dict[tuple[int, ...], tuple[Batch, Run]] = {}
 
+    @torch.no_grad()
     def prepare(group: tuple[int, ...]) -> tuple[Batch, Run]:
         batch = make_batch(model, task, group)
-        full_logits = last_logits(weights, forward(weights, weights.embed(batch.clean)).final, batch.lengths)
-        return replace(batch, full_logits=full_logits), reference(batch)
+        batch, _, starred = run_clean(model, batch, reference(batch))
+        return batch, starred
 
     while True:
         for group in rng.sample(groups, len(groups)):

@@ -1,64 +1,70 @@
 """The residual stream while a circuit runs, with each sender's change from the reference kept apart."""
 
+from itertools import accumulate, pairwise
+
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
-from circuitbook.circuits.ledger import Ledger
+from circuitbook.circuits.ledger import Ledger, mix
 from circuitbook.circuits.wiring import Wiring
-from circuitbook.tasks.batches import Batch
+from circuitbook.models import kernels
+from circuitbook.models.packing import Packing
 
 
 class Stream:
-    """Tokens are gathered by span, so that a span's receivers read its senders in one matrix product.
+    """A span's tokens lie together, so its receivers read its senders in one matrix product.
 
-    The start token and padding belong to no span, and are never computed.
+    Spans are the wiring's. The shared tokens belong to none of them, and are never computed.
     """
 
-    def __init__(self, wiring: Wiring, batch: Batch) -> None:
+    def __init__(self, wiring: Wiring, packing: Packing, like: Tensor) -> None:
         self.wiring = wiring
-        self.spans = wiring.graph.span_of(batch.spans)
-        flat = self.spans.flatten()
-        counts = torch.bincount(flat, minlength=len(wiring.gates)).tolist()
-        self._tokens = flat.argsort(stable=True).split(counts)
+        shared, *live = packing.counts
+        self._counts = [shared, *live] if wiring.graph.spans else [shared, sum(live[:-1]), live[-1]]
+        self._bounds = list(pairwise(accumulate(self._counts, initial=0)))
         self._ledgers = [Ledger(gates.shape[1]) for gates in wiring.gates]
+        self._room = kernels.Room(like)
 
-    def gather(self, x: Float[Tensor, "batch position ..."], spans: list[int]) -> Float[Tensor, "token ..."]:
+    @property
+    def everywhere(self) -> list[int]:
+        return self.inhabited(list(range(1, len(self._counts))))
+
+    def inhabited(self, spans: list[int]) -> list[int]:
+        """Those of `spans` that hold a live token of this batch."""
+        return [span for span in spans if self._counts[span]]
+
+    def span_of_tokens(self, spans: list[int]) -> Int[Tensor, " token"]:
+        return torch.tensor([span for span in spans for _ in range(self._counts[span])])
+
+    def gather(self, x: Shaped[Tensor, "token ..."], spans: list[int]) -> Shaped[Tensor, "some ..."]:
         """The tokens of some spans, in the order that `read` and `write` use."""
-        return x.flatten(0, 1)[_join([self._tokens[span] for span in spans], dim=0)]
+        return torch.cat([x[slice(*self._bounds[span])] for span in spans])
 
     def scatter(
-        self, x: Float[Tensor, "batch position ..."], spans: list[int], rows: Float[Tensor, "token ..."]
-    ) -> Float[Tensor, "batch position ..."]:
+        self, x: Float[Tensor, "token ..."], spans: list[int], rows: Float[Tensor, "some ..."]
+    ) -> Float[Tensor, "token ..."]:
         """A copy of `x` with `rows` in place of what `gather` would give."""
-        tokens = _join([self._tokens[span] for span in spans], dim=0)
-        return x.flatten(0, 1).index_copy(0, tokens, rows).view_as(x)
+        new = dict(zip(spans, self._by_span(rows, spans, dim=0), strict=True))
+        return torch.cat([new.get(span, old) for span, old in enumerate(x.split(self._counts))])
 
     def read(
-        self,
-        receivers: Int[Tensor, " receiver"],
-        spans: list[int],
-        reference: Float[Tensor, "batch position d"],
-    ) -> Float[Tensor, "receiver token d"]:
-        inputs = []
-        for span in spans:
-            base, ledger = self.gather(reference, [span]), self._ledgers[span]
-            if ledger.written:
-                mixed = ledger.mix(self.wiring.gates[span][receivers, : ledger.written], base.flatten())
-                inputs.append(mixed.view(len(receivers), *base.shape))
-            else:
-                inputs.append(base.expand(len(receivers), -1, -1))
-        return _join(inputs, dim=1)
+        self, receivers: Int[Tensor, " receiver"], spans: list[int], reference: Float[Tensor, "token d"]
+    ) -> Float[Tensor, "receiver some d"]:
+        """The receivers' inputs. Unless gradients are on, the next read overwrites them."""
+        ledgers = [self._ledgers[span] for span in spans]
+        gates = [self.wiring.gates[span][receivers, : self._ledgers[span].written] for span in spans]
+        bases = [reference[slice(*self._bounds[span])] for span in spans]
+        room = kernels.Room(reference) if torch.is_grad_enabled() else self._room
+        return mix(ledgers, gates, bases, room)
 
     def write(
-        self, senders: Int[Tensor, " sender"], spans: list[int], changes: Float[Tensor, "sender token d"]
+        self, senders: Int[Tensor, " sender"], spans: list[int], changes: Float[Tensor, "sender some d"]
     ) -> None:
-        by_span = changes.split([len(self._tokens[span]) for span in spans], dim=1)
-        for span, change in zip(spans, by_span, strict=True):
-            sending = self.wiring.sends[span, senders]
-            if sending.any():
-                self._ledgers[span].append((change if sending.all() else change[sending]).flatten(1))
+        for span, change in zip(spans, self._by_span(changes, spans, dim=1), strict=True):
+            sending = self.wiring.sends[span, senders].nonzero()[:, 0]
+            if len(sending):
+                self._ledgers[span].append(change if len(sending) == len(senders) else change[sending])
 
-
-def _join(parts: list[Tensor], dim: int) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)  # cat would copy a single part
+    def _by_span(self, x: Tensor, spans: list[int], dim: int) -> tuple[Tensor, ...]:
+        return x.split([self._counts[span] for span in spans], dim)

@@ -1,4 +1,8 @@
-"""A circuit laid out for the runner: its gates as matrices, and the nodes to compute in each span."""
+"""A circuit laid out for the runner: its gates as matrices, and the nodes to compute in each span.
+
+A circuit without positions gets two spans here, the last token and the rest, with the same edges in both.
+Many of its nodes then matter in the last one alone.
+"""
 
 from typing import NamedTuple
 
@@ -10,9 +14,12 @@ from circuitbook.circuits import selection
 from circuitbook.circuits.graph import Graph
 from circuitbook.models.model import Model
 
+Joined = Bool[Tensor, "span receiver sender"]
+Crossed = Bool[Tensor, "head qkv target source"]
+
 
 class LayerWiring(NamedTuple):
-    """The heads and the MLP of one layer that an edge leaves. Lists hold spans, counted from 1."""
+    """The heads and the MLP of one layer that are computed. Lists hold spans, counted from 1."""
 
     heads: Int[Tensor, " head"]
     head_receivers: Int[Tensor, " qkv_head"]
@@ -28,8 +35,9 @@ class LayerWiring(NamedTuple):
 class Wiring(NamedTuple):
     graph: Graph
     sends: Bool[Tensor, "span sender"]
+    receives: Bool[Tensor, "span receiver"]
     gates: list[Float[Tensor, "receiver sending"]]  # for each span, over the senders that send in it
-    crossing: Float[Tensor, "layer head qkv target source"]
+    crossing: Float[Tensor, "layer head qkv target source"]  # by the graph's spans
     layers: list[LayerWiring]
 
 
@@ -40,7 +48,7 @@ def wire(
     if model._weights.heads_share_a_scale:
         kept = ~_leaves_a_stray_head(graph, edges)
         edges, gates = edges[kept], None if gates is None else gates[kept]
-    return lay_out(model, graph, edges, gates)
+    return lay_out(model, graph, edges, gates, strict=True)
 
 
 def _leaves_a_stray_head(graph: Graph, edges: Int[Tensor, " edge"]) -> Bool[Tensor, " edge"]:
@@ -55,22 +63,51 @@ def _leaves_a_stray_head(graph: Graph, edges: Int[Tensor, " edge"]) -> Bool[Tens
 
 
 def lay_out(
-    model: Model, graph: Graph, edges: Int[Tensor, " edge"], gates: Float[Tensor, " edge"] | None = None
+    model: Model,
+    graph: Graph,
+    edges: Int[Tensor, " edge"],
+    gates: Float[Tensor, " edge"] | None = None,
+    *,
+    strict: bool = False,
 ) -> Wiring:
+    """A sender is computed where an edge leaves it; if `strict`, only where that can reach the logits."""
     gates = (torch.ones(len(edges)) if gates is None else gates).to(model.dtype).to(model.device)
     crossing, sender, receiver, _, span = graph.parts(edges)
-    sends = torch.zeros(graph.n_spans + 1, graph.n_senders, dtype=torch.bool)
-    sends[span[~crossing], sender[~crossing]] = True
+    copies = list(range(graph.n_spans + 1)) if graph.spans else [0, 1, 1]
+    joined = torch.zeros(graph.n_spans + 1, graph.n_receivers, graph.n_senders, dtype=torch.bool)
+    joined[span[~crossing], receiver[~crossing], sender[~crossing]] = True
+    crossed = _crossing_matrix(graph, edges[crossing], torch.ones(int(crossing.sum()))) > 0
+    joined, crossed = joined[copies], crossed[..., copies, :][..., copies].tril()
+    sends = _heard(graph, joined, crossed, model._weights.heads_share_a_scale) if strict else joined.any(1)
     column, by_span = sends.cumsum(1) - 1, []
-    for index, sending in enumerate(sends.sum(1).tolist()):
-        here = (~crossing & (span == index)).nonzero()[:, 0]
-        matrix = gates.new_zeros(graph.n_receivers, sending)
+    for index, copied in enumerate(copies):
+        here = (~crossing & (span == copied) & sends[index, sender]).nonzero()[:, 0]
+        matrix = gates.new_zeros(graph.n_receivers, int(sends[index].sum()))
         matrix[receiver[here], column[index, sender[here]]] = gates[here]
         by_span.append(matrix)
-    crossing_gates = _crossing_matrix(graph, edges[crossing], gates[crossing])
-    present = _crossing_matrix(graph, edges[crossing], torch.ones(int(crossing.sum()))) > 0
-    layers = [_layer(graph, n, sends, crossing_gates[n], present[n]) for n in range(graph.n_layers)]
-    return Wiring(graph, sends, by_span, crossing_gates, layers)
+    crossing_gates = _crossing_matrix(graph, edges[crossing], gates[crossing.nonzero()[:, 0]])
+    layers = [_layer(graph, n, sends, crossing_gates[n], crossed[n]) for n in range(graph.n_layers)]
+    return Wiring(graph, sends, joined.any(2), by_span, crossing_gates, layers)
+
+
+def _heard(graph: Graph, joined: Joined, crossed: Tensor, shared_scale: bool) -> Bool[Tensor, "span sender"]:
+    """Where each sender can move the last token's logits, found from those logits backwards."""
+    heard = torch.zeros_like(joined[:, 0])
+    heard[-1] = joined[-1, -1]
+    for layer in reversed(range(graph.n_layers)):
+        heads, mlp = slice(graph.head_sender(layer), graph.mlp_sender(layer)), graph.mlp_sender(layer)
+        heard |= joined[:, graph.mlp_receiver(layer)] & heard[:, mlp, None]
+        if shared_scale:
+            heard[:, heads] = joined[..., heads].any(1) & heard[:, heads].any(1, keepdim=True)
+        inputs = joined[:, graph.head_receiver(layer) : graph.mlp_receiver(layer)]
+        heard |= (inputs & _read(crossed[layer], heard[:, heads].T).flatten(0, 1).T[..., None]).any(1)
+    return heard
+
+
+def _read(crossed: Crossed, heard: Bool[Tensor, "head span"]) -> Bool[Tensor, "qkv head span"]:
+    """A query is read where it looks from; keys and values are read where they are looked at."""
+    q, k, v = (crossed & heard[:, None, :, None]).unbind(1)
+    return torch.stack([q.any(2), k.any(1), v.any(1)])
 
 
 def _crossing_matrix(
@@ -89,21 +126,18 @@ def _layer(
     layer: int,
     sends: Bool[Tensor, "span sender"],
     gates: Float[Tensor, "head qkv target source"],
-    present: Bool[Tensor, "head qkv target source"],
+    crossed: Crossed,
 ) -> LayerWiring:
     first, mlp = graph.head_sender(layer), graph.mlp_sender(layer)
     heard = sends[:, first:mlp].T
     heads = heard.any(1).nonzero()[:, 0]
-    used = (present & heard[:, None, :, None]).any(0)
-    # A query is read where it looks from; keys and values are read where they are looked at.
-    read = used[0].any(1) | used[1:].any(0).any(0)
     return LayerWiring(
-        heads=heads,
+        heads=heads.to(gates.device),
         head_receivers=(
             graph.head_receiver(layer) + graph.n_heads * torch.arange(3)[:, None] + heads
         ).flatten(),
         head_senders=first + heads,
-        head_inputs=_where(read),
+        head_inputs=_where(_read(crossed, heard).flatten(0, 1).any(0)),
         head_outputs=_where(heard.any(0)),
         crossing=gates[heads],
         mlp_receiver=torch.tensor([graph.mlp_receiver(layer)]),

@@ -1,6 +1,7 @@
 """The ordinary forward pass, keeping what the scorer and the runner need.
 
-Prompts are padded on the right, so the causal mask alone keeps padding out of every real position.
+It takes a padded batch, or the tokens of one packed. Attention always sees them padded, on the right, so the
+causal mask alone keeps padding out of every real position.
 """
 
 from collections.abc import Callable
@@ -11,48 +12,57 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuitbook.models.layers import Weights
+from circuitbook.models.packing import Packing
 
 
 class LayerRun(NamedTuple):
-    attention_input: Float[Tensor, "batch position d"]  # inputs are read before their norm
-    qkv: Float[Tensor, "batch position qkv head d_head"]  # after any norm, before rotation
-    z: Float[Tensor, "batch position head d_head"]
-    mlp_input: Float[Tensor, "batch position d"]
-    mlp_output: Float[Tensor, "batch position d"]  # as added to the stream, after any norm
+    attention_input: Float[Tensor, "*token d"]  # inputs are read before their norm
+    qkv: Float[Tensor, "*token qkv head d_head"]  # after any norm, before rotation
+    z: Float[Tensor, "*token head d_head"]
+    mlp_input: Float[Tensor, "*token d"]
+    mlp_output: Float[Tensor, "*token d"]  # as added to the stream, after any norm
     # z / σ, where a norm follows attention. It is kept apart so that a mean of runs has the mean write.
-    scaled_z: Float[Tensor, "batch position head d_head"] | None = None
-    unnormed_qkv: Float[Tensor, "batch position qkv head d_head"] | None = None  # where q and k have norms
+    scaled_z: Float[Tensor, "*token head d_head"] | None = None
+    unnormed_qkv: Float[Tensor, "*token qkv head d_head"] | None = None  # where q and k have norms
 
     @property
-    def raw_qkv(self) -> Float[Tensor, "batch position qkv head d_head"]:
+    def raw_qkv(self) -> Float[Tensor, "*token qkv head d_head"]:
         """What the projections give. `Attention.pull_back` takes the gradient here."""
         return self.qkv if self.unnormed_qkv is None else self.unnormed_qkv
 
     @property
-    def written_z(self) -> Float[Tensor, "batch position head d_head"]:
+    def written_z(self) -> Float[Tensor, "*token head d_head"]:
         """What `Layer.head_writes` takes."""
         return self.z if self.scaled_z is None else self.scaled_z
 
 
 class Run(NamedTuple):
-    embedding: Float[Tensor, "batch position d"]
+    embedding: Float[Tensor, "*token d"]
     layers: list[LayerRun]
-    final: Float[Tensor, "batch position d"]
+    final: Float[Tensor, "*token d"]
 
 
 def forward(
     weights: Weights,
-    embedding: Float[Tensor, "batch position d"],
+    embedding: Float[Tensor, "*token d"],
     change_z: Callable[[int, Tensor], Tensor] | None = None,
+    *,
+    packing: Packing | None = None,
+    known: Run | None = None,
 ) -> Run:
-    """`change_z`, if given, takes a layer's index and its heads' outputs, and returns the ones to use."""
+    """`change_z`, if given, takes a layer's index and its heads' outputs, and returns the ones to use.
+
+    With `known`, a packed run that has the shared tokens, only the live tokens are given and computed.
+    """
     residual, layers = embedding, []
     for index, layer in enumerate(weights.layers):
         attention = layer.attention
         raw_qkv = attention.project_raw(layer.attention_norm(residual))
-        qkv = attention.normalise(raw_qkv, dim=2)
-        q, k, v = by_head(qkv)
+        qkv = attention.normalise(raw_qkv, dim=-3)
+        earlier = None if known is None else known.layers[index].qkv
+        q, k, v = by_head(qkv if packing is None else packing.unpack(qkv, earlier))
         z = (attention.pattern(q, k) @ v).transpose(1, 2)
+        z = z if packing is None else packing.pack(z, live=known is not None)
         z = z if change_z is None else change_z(index, z)
         attention_output, written_z = layer.attention_write(z)
         middle = residual + attention_output
@@ -79,7 +89,7 @@ def last_logits(
 
 
 def map_runs(function: Callable[..., Tensor], *runs: Run) -> Run:
-    """Apply `function` to the matching tensors of the runs. Every one starts with batch and position."""
+    """Apply `function` to the matching tensors of the runs. Every one starts with the tokens' axes."""
 
     def apply(*tensors: Tensor | None) -> Any:
         return None if tensors[0] is None else function(*tensors)

@@ -1,7 +1,10 @@
-"""The matrix product with a frozen weight, which is where most of the time goes."""
+"""Where most of the time goes: the matrix product with a frozen weight, and fresh memory."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
@@ -15,6 +18,7 @@ ONEDNN_PAYS = (
     and torch.backends.mkldnn.is_available()
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
+HUGE_PAGES_FROM, CACHE_LINE = 2**22, 64  # bytes
 
 
 def linear(
@@ -38,3 +42,25 @@ class _OneDNNLinear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return linear(gradient, ctx.weight.T), None, None
+
+
+def empty(shape: Sequence[int], like: Tensor) -> Tensor:
+    """`like.new_empty`. NumPy asks Linux for huge pages, which are twice as quick to touch first."""
+    size = math.prod(shape) * like.dtype.itemsize
+    if not like.is_cpu or size < HUGE_PAGES_FROM:
+        return like.new_empty(shape)
+    raw = torch.from_numpy(np.empty(size + CACHE_LINE, np.uint8))
+    start = -raw.data_ptr() % CACHE_LINE
+    return raw[start : start + size].view(like.dtype).view(shape)
+
+
+class Room:
+    """Memory for one large result after another. Each `take` may overwrite the one before."""
+
+    def __init__(self, like: Tensor) -> None:
+        self._buffer = like.new_empty(0)
+
+    def take(self, *shape: int) -> Tensor:
+        if len(self._buffer) < math.prod(shape):
+            self._buffer = empty([math.prod(shape)], like=self._buffer)
+        return self._buffer[: math.prod(shape)].view(shape).detach()

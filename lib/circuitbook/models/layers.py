@@ -39,21 +39,19 @@ class Norm:
         """1 / σ, for an `x` that is centred already if this norm centres."""
         return (widen(x).square().mean(-1, keepdim=True) + self.eps).rsqrt()
 
-    def pull_back(
-        self, gradient: Float[Tensor, "reader token d"], x: Float[Tensor, "token d"]
-    ) -> Float[Tensor, "reader token d"]:
-        """Turn gradients at the output into gradients at the input `x`, overwriting `gradient`.
-
-        With x̂ = x / σ, the Jacobian scales by the gain, removes what lies along x̂, and divides by σ.
-        """
-        gradient.mul_(self.weight)
-        if self.centred:
-            x = x - x.mean(-1, keepdim=True)
-            gradient.sub_(gradient.mean(-1, keepdim=True))
+    def standardise(self, x: Float[Tensor, "... d"]) -> tuple[Float[Tensor, "... d"], Float[Tensor, "... 1"]]:
+        """x̂, which is the output before the gain and the bias, and 1 / σ."""
+        x = x - x.mean(-1, keepdim=True) if self.centred else x
         inverse_scale = self.inverse_scale(x)
-        unit = x * inverse_scale
-        along = torch.einsum("rtd,td->rt", gradient, unit)[..., None] / x.shape[-1]
-        return gradient.addcmul_(along, unit, value=-1).mul_(inverse_scale)
+        return x * inverse_scale, inverse_scale
+
+    def scale(self, x: Float[Tensor, "... d"]) -> Float[Tensor, "... 1"]:
+        """σ for any `x`, without making a tensor of its size."""
+        wide = torch.promote_types(x.dtype, torch.float32)
+        variance = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=wide).square() / x.shape[-1]
+        if self.centred:
+            variance = (variance - x.mean(-1, keepdim=True, dtype=wide).square()).clamp(min=0)
+        return (variance + self.eps).sqrt()
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,14 +116,24 @@ class Attention:
         return torch.stack(copies, dim=-3)
 
     def project_apart(
-        self, x: Float[Tensor, "qkv head token d"], heads: Int[Tensor, " head"]
+        self, x: Float[Tensor, "qkv head token d"], norm: Norm, heads: Int[Tensor, " head"]
     ) -> Float[Tensor, "qkv head token d_head"]:
-        """q, k and v of some heads, each from an input of its own."""
-        projected = []
-        for linear, inputs in zip(self.projections, x, strict=True):
-            y = inputs @ self._slices(linear.weight, heads).mT
-            projected.append(y if linear.bias is None else y + self._slices(linear.bias, heads)[:, None])
-        return self.normalise(torch.stack(projected), dim=0)
+        """q, k and v of some heads, each from an input of its own, which has yet to pass through `norm`."""
+        raw = x @ self.folded(norm, heads).to(x.dtype).mT / norm.scale(x) + self.offset(norm)[:, heads, None]
+        return self.normalise(raw.to(x.dtype), dim=0)
+
+    def folded(self, norm: Norm, heads: Tensor | None = None) -> Float[Tensor, "qkv head d_head d"]:
+        """The projections with the norm's gain and centring in them: the raw q is W x / σ + `offset`."""
+        heads = torch.arange(self.n_heads, device=norm.weight.device) if heads is None else heads
+        gain = widen(norm.weight)
+        weights = gain.new_empty(3, len(heads), self.d_head, len(gain))
+        for linear, out in zip(self.projections, weights, strict=True):
+            torch.mul(self._slices(linear.weight, heads), gain, out=out)
+        return weights.sub_(weights.mean(-1, keepdim=True)) if norm.centred else weights
+
+    def offset(self, norm: Norm) -> Float[Tensor, "qkv head d_head"]:
+        """The raw q, k and v of an input of zeros."""
+        return widen(self.project_raw(norm(self.out.weight.new_zeros(len(norm.weight)))))
 
     def normalise(self, raw: Float[Tensor, "... d_head"], dim: int) -> Float[Tensor, "... d_head"]:
         """Apply the norms on q and k, if there are any. `dim` is the axis of q, k and v."""

@@ -1,5 +1,6 @@
 """Cut a task into padded batches of prompts of similar length."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,11 +10,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from circuitbook.errors import whole_number
-from circuitbook.models.hardware import free_bytes
 from circuitbook.models.model import Model
-from circuitbook.tasks.task import Task
-
-CPU_BATCH_BYTES = 600e6  # larger batches are no faster on a CPU
+from circuitbook.models.packing import Packing, pack
+from circuitbook.tasks import memory
+from circuitbook.tasks.task import Pair, Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +34,24 @@ class Batch:
     spans: Int[Tensor, "batch position"]
     answers: Bool[Tensor, "batch vocabulary"]
     distractors: Bool[Tensor, "batch vocabulary"]
+    _packing: Packing
     full_logits: Float[Tensor, "batch vocabulary"] | None = None
 
 
-def batches(model: Model, task: Task, batch_size: int | None, label: str | None) -> Iterator[Batch]:
-    """The task's batches, with a progress bar under `label` if they take long."""
+def batches(
+    model: Model,
+    task: Task,
+    batch_size: int | None,
+    label: str | None,
+    footprint: memory.Footprint | None = None,
+) -> Iterator[Batch]:
+    """The task's batches, with a progress bar under `label` if they take long.
+
+    They suit a job of that `footprint`; by default, one forward pass.
+    """
+    groups = group_rows(model, task, batch_size, footprint or memory.of_a_pass(model))
     with progress(label, len(task), "prompt") as bar:
-        for rows in _group_rows(model, task, batch_size):
+        for rows in groups:
             yield make_batch(model, task, rows)
             bar.update(len(rows))
 
@@ -65,34 +76,41 @@ def make_batch(model: Model, task: Task, rows: Sequence[int]) -> Batch:
         return marks.to(model.device)
 
     counts = [(int(task.start_token is not None), *task._schema.counts[row]) for row in rows]
+    spans = [[span for span, count in enumerate(each) for _ in range(count)] for each in counts]
+    shared = [_shared_tokens(task, pair) for pair in pairs]
+    places, tokens, by_span = pack([pair.clean for pair in pairs], spans, shared, len(task.spans))
     return Batch(
         rows=torch.tensor(rows, device=model.device),
         clean=padded([pair.clean for pair in pairs]),
         corrupted=None if pairs[0].corrupted is None else padded([pair.corrupted or () for pair in pairs]),
         lengths=torch.tensor([len(pair.clean) for pair in pairs], device=model.device),
-        spans=padded([[span for span, count in enumerate(each) for _ in range(count)] for each in counts]),
+        spans=padded(spans),
         answers=mask([pair.answers for pair in pairs]),
         distractors=mask([pair.distractors for pair in pairs]),
+        _packing=Packing(places.to(model.device), tokens.to(model.device), by_span),
     )
 
 
-def _group_rows(model: Model, task: Task, batch_size: int | None) -> Iterator[list[int]]:
+def _shared_tokens(task: Task, pair: Pair) -> int:
+    """How many of a prompt's first tokens the reference has too. The last token never counts."""
+    if task.reference != "corrupted" or pair.corrupted is None:
+        return int(task.start_token is not None)
+    differs = (place for place, (a, b) in enumerate(zip(pair.clean, pair.corrupted, strict=True)) if a != b)
+    return next(differs, len(pair.clean) - 1)
+
+
+def group_rows(
+    model: Model, task: Task, batch_size: int | None, footprint: memory.Footprint
+) -> list[list[int]]:
+    """The longest prompts come first, so a job that cannot fit is refused before any work."""
     lengths = [len(pair.clean) for pair in task.pairs]
     order = sorted(range(len(task)), key=lengths.__getitem__, reverse=True)
-    size = None if batch_size is None else whole_number("batch_size", batch_size, least=1)
-    budget = free_bytes(model.device) / 2
-    if model.device.type != "cuda":
-        budget = min(budget, CPU_BATCH_BYTES)
-    start = 0
-    while start < len(order):
-        count = size or max(1, int(budget / bytes_per_prompt(model, lengths[order[start]])))
-        yield order[start : start + count]
+    asked = None if batch_size is None else min(whole_number("batch_size", batch_size, least=1), len(task))
+    groups, start = [], 0
+    while (left := len(order) - start) > 0:
+        count = memory.prompts_at_a_time(model, footprint, lengths[order[start]], asked)
+        # Even batches, since a last small one would read all the weights for a few tokens.
+        count = asked or math.ceil(left / math.ceil(left / count))
+        groups.append(order[start : start + count])
         start += count
-
-
-def bytes_per_prompt(model: Model, length: int) -> int:
-    """Roughly what scoring one prompt holds at once."""
-    heads = model.n_layers * model.n_heads
-    activations = (heads + 45 * model.n_layers + 6 * model.n_heads) * model.d_model
-    token_scores = 3 * heads**2 + 10 * heads * length
-    return 4 * (length * (activations + token_scores) + 6 * model.d_vocab)
+    return groups

@@ -1,6 +1,6 @@
 """The reference run: the activations that stand in for whatever a circuit leaves out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,44 +8,74 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from circuitbook.models.forward import Run, forward, last_logits, map_runs
+from circuitbook.models.forward import Run, forward, map_runs
 from circuitbook.models.layers import widen
 from circuitbook.models.model import Model
-from circuitbook.tasks.batches import Batch, batches
+from circuitbook.tasks import memory
+from circuitbook.tasks.batches import Batch, batches, group_rows
 from circuitbook.tasks.task import Task
 
 
 class Runs(NamedTuple):
+    """A batch and its two runs, packed. The reference has all tokens, and the clean run the live ones."""
+
     batch: Batch
     clean: Run
     reference: Run
 
+    def padded(self) -> tuple[Run, Run]:
+        unpack = self.batch._packing.unpack
+        return map_runs(unpack, self.clean, self.reference), map_runs(unpack, self.reference)
+
 
 def run_batches(
-    model: Model, task: Task, batch_size: int | None, label: str | None, *, track: bool = False
+    model: Model,
+    task: Task,
+    batch_size: int | None,
+    label: str | None,
+    footprint: memory.Footprint | None = None,
+    *,
+    tracked: Collection[float] = (),
 ) -> Iterator[Runs]:
-    """Each batch with its clean and its reference run. With `track`, the clean run can be differentiated."""
-    weights, reference = model._weights, reference_runner(model, task, batch_size)
-    for batch in batches(model, task, batch_size, label):
-        with torch.set_grad_enabled(track):
-            clean = forward(weights, weights.embed(batch.clean).requires_grad_(track))
-        full_logits = last_logits(weights, clean.final.detach(), batch.lengths)
-        yield Runs(replace(batch, full_logits=full_logits), clean, reference(batch))
-        del clean  # before the next batch's is made
+    """Each batch with its runs. With 1 in `tracked` the clean run can be differentiated, and with 0 the
+    corrupted one."""
+    footprint = footprint or memory.of_running(model)
+    group_rows(model, task, batch_size, footprint)  # refuses before a mean is taken
+    reference = reference_runner(model, task, batch_size)
+    for batch in batches(model, task, batch_size, label, footprint):
+        with torch.set_grad_enabled(0 in tracked):
+            starred = reference(batch)
+        with torch.set_grad_enabled(1 in tracked):
+            runs = run_clean(model, batch, starred)
+        del starred
+        yield runs
+        del runs  # before the next batch's are made
+
+
+def run_clean(model: Model, batch: Batch, reference: Run) -> Runs:
+    clean, packing = run_packed(model, batch, batch.clean, known=reference), batch._packing
+    full_logits = model._weights.unembed(packing.last(clean.final).detach())
+    return Runs(replace(batch, full_logits=full_logits), clean, reference)
+
+
+def run_packed(model: Model, batch: Batch, prompts: Tensor, known: Run | None = None) -> Run:
+    """The run of the batch's clean or corrupted `prompts`. It can be differentiated if gradients are on."""
+    weights, packing = model._weights, batch._packing
+    embedding = packing.pack(weights.embed(prompts), live=known is not None)
+    return forward(weights, embedding.requires_grad_(torch.is_grad_enabled()), packing=packing, known=known)
 
 
 def reference_runner(model: Model, task: Task, batch_size: int | None) -> Callable[[Batch], Run]:
     if task.reference == "corrupted":
-        return lambda batch: _run_reference_prompts(model, batch)
+        return lambda batch: run_packed(model, batch, _reference_prompts(batch))
     by_span = (
         _mean_by_span(model, task, batch_size) if task.reference == "mean" else _zero_by_span(model, task)
     )
-    return lambda batch: map_runs(lambda table: table[0, batch.spans], by_span)
+    return lambda batch: map_runs(lambda table: table[0, batch._packing.pack(batch.spans)], by_span)
 
 
-def _run_reference_prompts(model: Model, batch: Batch) -> Run:
-    tokens = batch.clean if batch.corrupted is None else batch.corrupted
-    return forward(model._weights, model._weights.embed(tokens))
+def _reference_prompts(batch: Batch) -> Tensor:
+    return batch.clean if batch.corrupted is None else batch.corrupted
 
 
 def _mean_by_span(model: Model, task: Task, batch_size: int | None) -> Run:
@@ -53,11 +83,11 @@ def _mean_by_span(model: Model, task: Task, batch_size: int | None) -> Run:
 
     The start token sees only itself, so its mean is its own activation: it is never ablated.
     """
-    total, counts = None, torch.zeros(len(task.spans) + 1, device=model.device)
+    weights, total, counts = model._weights, None, torch.zeros(len(task.spans) + 1, device=model.device)
     for batch in batches(model, task, batch_size, "Averaging the reference"):
         real = torch.arange(batch.clean.shape[1], device=model.device) < batch.lengths[:, None]
         members = F.one_hot(batch.spans, len(counts)) * real[..., None]
-        sums = _sum_by_span(_run_reference_prompts(model, batch), members)
+        sums = _sum_by_span(forward(weights, weights.embed(_reference_prompts(batch))), members)
         total = sums if total is None else map_runs(torch.add, total, sums)
         counts += members.sum((0, 1))
     assert total is not None
