@@ -11,16 +11,19 @@ from typing import Any
 import pandas as pd
 import torch
 from jaxtyping import Float, Int
+from pydantic import FiniteFloat
 from torch import Tensor
 
-from circuitbook.circuits import files, names, selection
+from circuitbook.circuits import eap_ig, files, names, selection
 from circuitbook.circuits.graph import Graph, graph_for
-from circuitbook.circuits.origin import Origin, origin_of
-from circuitbook.errors import whole_number
+from circuitbook.circuits.origin import UNKNOWN, Origin, fit_task, origin_of
+from circuitbook.errors import InputError, unknown, warn, whole_number
 from circuitbook.models.model import Model
 from circuitbook.schema.spans import START
 from circuitbook.storage import PathLike, read_bytes, write_atomically
 from circuitbook.tasks.task import Task, check_pairing
+
+FORMATS = ("circuitbook", "eap-ig")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,6 +107,19 @@ class Circuit:
         indices = torch.cat([self._indices, extra]).unique()
         return replace(self, rule={**self.rule, "start_queries": True}, _indices=indices)
 
+    def without_positions(self) -> "Circuit":
+        """Each edge that this circuit holds in any span, at every position, scored by the sum over the spans.
+
+        All attention between positions is then on, so this is another, larger circuit: judge it anew.
+        """
+        if self.spans is None:
+            return self
+        graph, within = pooled(self.graph), self.graph.n_within
+        by_span = self._scores[:within].view(-1, len(graph))
+        scores = by_span.nansum(0).masked_fill(by_span.isnan().all(0), torch.nan)
+        indices = (self._indices[self._indices < within] % len(graph)).unique()
+        return Circuit(graph, self.origin, {"select": "pooled", "of": dict(self.rule)}, indices, scores)
+
     def random_like(self, seed: int = 0) -> "Circuit":
         """Random edges of the same graph, as many as fit this circuit's size after pruning."""
         generator = torch.Generator().manual_seed(whole_number("seed", seed, least=0))
@@ -124,8 +140,13 @@ class Circuit:
         frame.insert(1, "score", self._scores[indices].double().numpy())
         return frame
 
-    def save(self, path: PathLike) -> Path:
-        """Write the circuit as JSON."""
+    def save(self, path: PathLike, *, format: str = "circuitbook") -> Path:
+        """Write the circuit as JSON: Circuitbook's own, or with `format="eap-ig"` that of EAP-IG and MIB."""
+        if format not in FORMATS:
+            raise unknown("format", format, FORMATS)
+        if format == "eap-ig":
+            contents = eap_ig.Contents(self.graph, self.origin, self.rule, self._indices, self._scores)
+            return write_atomically(path, eap_ig.write(contents))
         frame = self.to_frame()
         scores = [None if math.isnan(score) else score for score in frame["score"].tolist()]
         content = files.header("circuit", self.origin, self.graph) | {
@@ -141,18 +162,54 @@ class Circuit:
 
 class _CircuitFile(files.Header):
     rule: dict[str, Any]
-    edges: dict[str, float | None]
+    edges: dict[str, FiniteFloat | None]
 
 
-def load_circuit(path: PathLike) -> Circuit:
-    """Read what `Circuit.save` wrote. It needs no model."""
-    content = read_bytes(path)
+def load_circuit(path: PathLike, *, model: Model | None = None, task: Task | None = None) -> Circuit:
+    """Read what `Circuit.save` wrote, or the JSON of EAP-IG and MIB. It needs no model.
+
+    Args:
+        model, task: What the circuit is meant for, which is checked. EAP-IG's files name neither, so until
+            you give both, `size` is that on a prompt of one token, and `cb.consensus` takes the circuit
+            for one of another model.
+    """
+    text = read_bytes(path)
     with files.reading(path, "circuit"):
-        stored = _CircuitFile.model_validate(files.parse(content, "circuit"))
-        indices, scores = names.locate(stored.graph, stored.edges), _unscored(stored.graph)
+        if text.startswith(files.PICKLE_STARTS):
+            raise InputError(
+                "it is an archive or a pickle, such as EAP-IG's .pt, and opening a pickle can run code. "
+                "Export the circuit with Graph.to_json, and load that."
+            )
+        content = json.loads(text)
+        circuit = Circuit(*eap_ig.read(content)) if eap_ig.is_eap_ig(content) else _read(content)
+    if circuit.rule.get("select") == "imported" and not len(circuit):
+        warn(f"{path} marks no edge as in_graph, so the circuit is empty. cb.load_scores reads its scores.")
+    if model is None and task is None:
+        return circuit
+    if model is None or task is None:
+        raise InputError("Give load_circuit both a model and a task, or neither.")
+    check_pairing(model, task)
+    fit_task(circuit.origin, circuit.graph, model, task)
+    if circuit.origin.architecture != UNKNOWN:
+        return circuit
+    graph, origin = graph_for(model, task, positional=False), origin_of(model, task, "imported")
+    return replace(circuit, graph=graph, origin=origin)
+
+
+def _read(content: Any) -> Circuit:
+    stored = _CircuitFile.model_validate(files.check_kind(content, "circuit"))
+    indices, scores = names.locate(stored.graph, stored.edges), _unscored(stored.graph)
     known = [math.nan if score is None else score for score in stored.edges.values()]
     scores[indices] = torch.tensor(known, dtype=scores.dtype)
     return Circuit(stored.graph, stored.origin, stored.rule, indices, scores)
+
+
+def pooled(graph: Graph) -> Graph:
+    """The graph of the same model and prompts without positions."""
+    pairs = sum(map(sum, graph.span_pairs))
+    return replace(
+        graph, spans=None, span_tokens=(sum(graph.span_tokens),), span_pairs=((pairs,),), layout=None
+    )
 
 
 def _unscored(graph: Graph) -> Float[Tensor, " graph_edge"]:

@@ -17,7 +17,8 @@ from circuitbook.schema.spans import Layout, check_names, own_names
 from circuitbook.storage import PathLike
 
 FORMAT_VERSION = 1
-MOST_HEADS = 10_000  # above any model's; a damaged count would otherwise exhaust the memory
+PICKLE_STARTS = (b"PK\x03\x04", b"\x80")  # torch.save's archive, and a bare pickle
+MOST_LAYERS, MOST_HEADS = 256, 10_000  # above any model's; a damaged count could exhaust the memory
 
 
 class Header(BaseModel):
@@ -37,7 +38,7 @@ class Header(BaseModel):
             raise ValueError("a span has an impossible size")
         if graph.layout and not _fits(graph.layout, len(own_names(graph.spans or ()))):
             raise ValueError("its alignment does not match its spans")
-        if min(graph.n_layers, graph.n_heads) < 1 or graph.n_layers * graph.n_heads > MOST_HEADS:
+        if not (1 <= graph.n_layers <= MOST_LAYERS and 1 <= graph.n_layers * graph.n_heads <= MOST_HEADS):
             raise ValueError("it has an impossible number of layers or heads")
         return self
 
@@ -61,7 +62,10 @@ def header(kind: str, origin: Origin, graph: Graph) -> dict[str, Any]:
 
 def parse(text: str | bytes, kind: str) -> dict[str, Any]:
     """The JSON of a file, once it is known to be of this kind and of a version that we read."""
-    content = json.loads(text)
+    return check_kind(json.loads(text), kind)
+
+
+def check_kind(content: Any, kind: str) -> dict[str, Any]:
     if not isinstance(content, dict) or content.get("format") != f"circuitbook.{kind}":
         raise InputError(f"it is not a Circuitbook {kind} file. Give one that {kind}.save wrote.")
     check_version(content)

@@ -10,6 +10,8 @@ from circuitbook.models.model import Model
 from circuitbook.schema.aligned import lay_over
 from circuitbook.tasks.task import Task
 
+UNKNOWN = "unknown"  # the model and task of a circuit from a file that names neither
+
 
 class Origin(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -28,6 +30,7 @@ class Origin(BaseModel):
     steps: int | None = None
     seed: int | None = None
     variant: str | None = None
+    chat: bool = False
 
 
 def origin_of(model: Model, task: Task, method: str, **settings: str | int | None) -> Origin:
@@ -42,26 +45,28 @@ def origin_of(model: Model, task: Task, method: str, **settings: str | int | Non
         "data_hash": task._hash(),
         "reference": task.reference,
         "method": method,
+        "chat": task.chat,
     }
     return Origin.model_validate(known | settings)
 
 
 def fit_task(origin: Origin, graph: Graph, model: Model, task: Task) -> Task:
     """The task in the graph's spans. Edges that name other components or other spans are refused."""
-    theirs = (_kind(origin.architecture, graph.parallel), graph.n_layers, graph.n_heads, origin.d_model)
-    ours = (_kind(model.architecture, model._weights.parallel), model.n_layers, model.n_heads, model.d_model)
-    if theirs != ours or graph.has_start != (task.start_token is not None):
-        shape = "{} ({}, {} layers of {} heads, width {})".format
-        raise InputError(
-            f"This circuit was made for another model, {shape(origin.model, *theirs)}, not for "
-            f"{shape(model.name, *ours)}. Load that model, or find a circuit in this one."
-        )
+    _check_model(origin, graph, model)
     if graph.spans and graph.layout and task._schema.automatic and graph.layout != task._schema.layout:
         task = lay_over(task, graph.spans, graph.layout)
     if graph.spans not in (None, task.spans):
         raise InputError(
             f"This circuit has the spans {list(graph.spans or ())}, and the task has {list(task.spans)}. "
             "Judge it on prompts that are cut into the same spans."
+        )
+    if origin.architecture == UNKNOWN:
+        return task
+    if origin.chat != task.chat:
+        found, judged = ("with", "without") if origin.chat else ("without", "with")
+        warn(
+            f"This circuit was found {found} a chat template and is judged {judged} one. "
+            "Check that this is meant."
         )
     # Other weights of the same shape can be meant, as when comparing checkpoints.
     if origin.model != model.name or (origin.revision and model.revision not in (None, origin.revision)):
@@ -76,6 +81,26 @@ def fit_task(origin: Origin, graph: Graph, model: Model, task: Task) -> Task:
             "under which the edges that pruning drops can matter. Check that this is meant."
         )
     return task
+
+
+def _check_model(origin: Origin, graph: Graph, model: Model) -> None:
+    known = origin.architecture != UNKNOWN
+    kind = _kind(origin.architecture if known else model.architecture, graph.parallel)
+    theirs = (kind, graph.n_layers, graph.n_heads, origin.d_model or model.d_model)
+    ours = (_kind(model.architecture, model._weights.parallel), model.n_layers, model.n_heads, model.d_model)
+    if theirs != ours:
+        shape = "{} ({}, {} layers of {} heads, width {})".format
+        stated = (origin.model, _kind(origin.architecture, graph.parallel), *theirs[1:])
+        raise InputError(
+            f"This circuit was made for another model, {shape(*stated)}, not for {shape(model.name, *ours)}. "
+            "Load that model, or find a circuit in this one."
+        )
+    if known and graph.has_start != (model.start_token is not None):
+        raise InputError(
+            f"This circuit was made for another model, {origin.model}, whose prompts begin "
+            f"{'with' if graph.has_start else 'without'} a start token, unlike those of {model.name}. "
+            "Load that model, or find a circuit in this one."
+        )
 
 
 def _kind(architecture: str, parallel: bool) -> str:

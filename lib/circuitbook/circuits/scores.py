@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuitbook.circuits import files, names, selection
+from circuitbook.circuits import eap_ig, files, names, selection
 from circuitbook.circuits.circuit import Circuit
 from circuitbook.circuits.graph import Graph
 from circuitbook.circuits.greedy import greedy_steps
@@ -128,9 +128,12 @@ class Scores:
 
 
 def load_scores(path: PathLike) -> Scores:
-    """Read what `Scores.save` wrote. It needs no model."""
+    """Read what `Scores.save` wrote, or the scores in the JSON of EAP-IG and MIB. It needs no model."""
     content = read_bytes(path)
     with files.reading(path, "scores"):
+        if eap_ig.is_json(content):
+            graph, origin, _, _, values = eap_ig.read_scores(content)
+            return Scores(graph, origin, values[None], torch.ones(1, dtype=torch.long))
         tensors = safetensors.torch.load(content)
         with safetensors.safe_open(Path(path).expanduser(), "pt") as file:
             text = (file.metadata() or {}).get("circuitbook", "{}")
@@ -138,6 +141,8 @@ def load_scores(path: PathLike) -> Scores:
         means, sizes = tensors["shard_means"], tensors["shard_sizes"]
         if means.shape != (*sizes.shape, len(stored.graph)) or not means.isfinite().all():
             raise ValueError("its scores do not fit its graph")
+        if sizes.ndim != 1 or not len(sizes) or not (sizes >= 1).all() or not means.is_floating_point():
+            raise ValueError("its shards are empty, or hold no real numbers")
     return Scores(stored.graph, stored.origin, means, sizes)
 
 
