@@ -9,9 +9,15 @@ from circuitbook.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-def read_bytes(path: PathLike) -> bytes:
+def read_bytes(path: PathLike, *, most: int | None = None) -> bytes:
+    """A file's content, unless it has more than `most` bytes."""
     try:
-        return Path(path).expanduser().read_bytes()
+        file = Path(path).expanduser()
+        if most is not None and (size := file.stat().st_size) > most:
+            raise InputError(
+                f"{path} has {size / 1e6:,.0f} MB, and the limit is {most / 1e6:,.0f} MB. Save a part of it."
+            )
+        return file.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 

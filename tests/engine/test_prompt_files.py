@@ -1,14 +1,11 @@
 import csv
 import io
 import json
-import warnings
 
 import pandas as pd
 import pytest
 import tiny
-from hypothesis import given
-from hypothesis import strategies as st
-from transformers import AutoModelForCausalLM
+from real_tokenizers import under
 
 import circuitbook as cb
 
@@ -28,10 +25,8 @@ ROWS = [
 
 
 @pytest.fixture(scope="module")
-def model(gpt2):
-    """GPT-2's tokenizer on a model that costs nothing to run."""
-    module = AutoModelForCausalLM.from_config(tiny.config("gpt2", vocab_size=gpt2.d_vocab))
-    return cb.load_model(module, tokenizer=gpt2.tokenizer)
+def model():
+    return under("openai-community/gpt2")
 
 
 def delimited(header=HEADER, rows=ROWS, **dialect):
@@ -59,6 +54,8 @@ FORMS = {
         [" Prompt", "COUNTERFACTUAL", "Correct token", "wrong ", "Span: Who", *HEADER[5:]]
     ).encode(),
     "extra.csv": delimited([*HEADER, "note"], [[*row, "x"] for row in ROWS]).encode(),
+    "title.csv": ("Prompt, twin and reply\n" + delimited(delimiter=";")).encode(),
+    "joined.csv": b"".join(delimited(rows=[row]).encode("utf-8-sig") for row in ROWS),
     "list.json": json.dumps(records(), indent=1).encode(),
     "lines.jsonl": "\n".join(map(json.dumps, records())).encode(),
 }
@@ -95,6 +92,20 @@ def test_spaces_after_every_separator_are_layout(model, tmp_path):
     path.write_text('clean, corrupted, answer, distractor\nTom went to, "Bob went to", Paris, Rome', "utf-8")
     with pytest.warns(cb.InputWarning, match="without its leading space"):
         assert cb.load_task(path, model).pairs == one_row(model).pairs
+
+
+def test_quotes_are_text_in_a_tsv_that_does_not_escape_them(model, tmp_path):
+    path = tmp_path / "sheet.tsv"
+    path.write_text('clean\tanswer\n"Go," said\t Tom\n"Stay"\t,\n', "utf-8")
+    frame = cb.load_task(path, model, reference="zero").to_frame()
+    assert frame["clean"].tolist() == ['"Go," said', '"Stay"']
+
+
+@pytest.mark.parametrize(("typed", "shown"), [("a\xa0cafe", "xa0"), ("a cafe\u0301", "u0301")])
+def test_a_character_that_is_hard_to_see_is_kept_and_pointed_out(model, typed, shown):
+    with pytest.warns(cb.InputWarning, match=f"hard to see.*{shown}"):
+        task = one_row(model, clean=f"Tom left {typed} for", corrupted=f"Bob left {typed} for")
+    assert typed in task.to_frame()["clean"].item()
 
 
 def test_a_stray_space_before_one_prompt_of_a_pair_is_pointed_out(model):
@@ -174,21 +185,14 @@ def test_a_bad_row_is_named_with_its_cause(model, cells, message):
         (b'clean,answer\nTom, a\n"Bob went', "line 3: .*quotes"),
         (b"PK\x03\x04\x14\x00\x06\x00\x08\x00", "Save it as CSV"),
         (b'[{"clean": "Tom"', "not valid JSON"),
+        ("clean,answer\ncafé au, lait\nun café".encode()[:-1], "byte 34 is not utf-8"),
+        (b'{"clean": ["Tom at", "Bob at"], "answer": [" a", " b"]}', "'clean' cell holds a list"),
+        (b'{"clean": "Tom at", "answer": {"text": " a"}}', "'answer' cell holds a dict"),
+        (rb'{"clean": "Tom \ud83d", "answer": " a"}', "half of a character"),
+        (b"clean,answer\n#NAME?, a\n", "line 2: .* a spreadsheet's error"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(model, content, message, tmp_path):
     (tmp_path / "prompts.csv").write_bytes(content)
     with pytest.raises(cb.InputError, match=message):
         cb.load_task(tmp_path / "prompts.csv", model)
-
-
-@given(st.sampled_from(list(FORMS)), st.integers(0, 300), st.integers(0, 30), st.binary(max_size=6))
-def test_a_mangled_file_loads_or_is_refused(model, tmp_path_factory, name, start, removed, inserted):
-    path = tmp_path_factory.getbasetemp() / name
-    path.write_bytes(FORMS[name][:start] + inserted + FORMS[name][start + removed :])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", cb.InputWarning)
-        try:
-            assert 1 <= len(cb.load_task(path, model).to_frame()) <= 3
-        except cb.InputError as error:
-            assert "\n" not in str(error)

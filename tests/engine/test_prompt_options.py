@@ -3,27 +3,21 @@
 import pandas as pd
 import pytest
 import tiny
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from real_tokenizers import under
 
 import circuitbook as cb
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*chance")
 
 
-def over(tokenizer, family):
-    """A real tokenizer on a model that costs nothing to run."""
-    module = AutoModelForCausalLM.from_config(tiny.config(family, vocab_size=len(tokenizer)))
-    return cb.load_model(module, tokenizer=tokenizer)
-
-
 @pytest.fixture(scope="module")
 def model():
-    return over(AutoTokenizer.from_pretrained("openai-community/gpt2"), "gpt2")
+    return under("openai-community/gpt2")
 
 
 @pytest.fixture(scope="module")
 def instruct():
-    return over(AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct"), "llama")
+    return under("HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
 def table(*rows, **columns):
@@ -40,7 +34,10 @@ QUESTIONS = table(
 def test_unequal_pairs_are_dropped_on_request_and_rows_keep_their_lines(model, tmp_path):
     path = tmp_path / "trips.csv"
     unequal = "Tom met Mary at,Tom met Bartholomew at, noon\n"
-    path.write_text(f"Trips\nclean,corrupted,answer\n{unequal}\n" + "Tom at,Bob at, noon\n" * 3, "utf-8")
+    path.write_text(
+        f"Trips\nclean,corrupted,answer\n{unequal}\n" + "A at,B at, noon\nB at,C at, noon\nC at,A at, noon\n",
+        "utf-8",
+    )
     with pytest.raises(cb.InputError, match=r"line 3: .*' Mary'.*' Barth'.*drop_unequal"):
         cb.load_task(path, model)
     with pytest.warns(cb.InputWarning, match="1 of 4 rows were dropped"):
@@ -50,6 +47,12 @@ def test_unequal_pairs_are_dropped_on_request_and_rows_keep_their_lines(model, t
     assert task[[2, 0]].rows == (7, 5)
     with pytest.warns(cb.InputWarning, match="1 of 3 rows"):
         assert cb.load_task(path, model, n=2, drop_unequal=True).rows == (5, 6)
+
+
+def test_rows_are_counted_where_a_tables_labels_repeat(model):
+    frame = pd.concat([table(TRIP, corrupted="Bartholomew went to")] * 2 + [table(TRIP)])
+    with pytest.warns(cb.InputWarning, match="2 of 3 rows were dropped"):
+        assert cb.load_task(frame, model, drop_unequal=True).rows == (2,)
 
 
 def test_dropping_every_row_is_refused(model):
@@ -97,11 +100,19 @@ def test_a_chat_template_gives_the_tokenizers_own_tokens_in_spans_of_their_own(i
         assert list(task.pairs[row].clean) == theirs
         assert "".join(task.to_frame().filter(like="span:").iloc[row, 1:-2]) == text
     circuit = cb.load_circuit(cb.attribute(instruct, task, "peap").top(200).save(tmp_path / "chat.json"))
+    assert circuit.origin.chat
     assert cb.evaluate(instruct, task, circuit).metric == pytest.approx(
         cb.evaluate(instruct, cb.load_task(frame[::-1], instruct, chat=True), circuit).metric, abs=1e-5
     )
     plain = cb.load_task(QUESTIONS.assign(answer=" yes", distractor=" no"), instruct)
     with pytest.raises(cb.InputError, match="chat_start"):
+        cb.evaluate(instruct, plain, circuit)
+
+
+def test_a_circuit_judged_without_its_chat_template_gets_a_warning(instruct):
+    circuit = cb.attribute(instruct, cb.load_task(QUESTIONS, instruct, chat=True), "eap").top(20)
+    plain = cb.load_task(QUESTIONS.assign(answer=" yes", distractor=" no"), instruct)
+    with pytest.warns(cb.InputWarning, match="found with a chat template"):
         cb.evaluate(instruct, plain, circuit)
 
 

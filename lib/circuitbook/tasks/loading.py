@@ -142,7 +142,8 @@ def _distinct(prompts: Iterator[Prompt]) -> Iterator[Prompt]:
 def _from_table(
     source: PathLike | pd.DataFrame, encoder: Encoder, n: int | None, reference: str, drop_unequal: bool
 ) -> Task:
-    model, (prompts, has_ids) = encoder.model, read_prompts(source)
+    model, (prompts, has_ids) = encoder.model, read_prompts(source, n)
+    encoder.check_longest(prompts[:n])
     name = "table" if isinstance(source, pd.DataFrame) else Path(source).name
     task = _assemble(name, encoder, prompts, reference, n=n, drop_unequal=drop_unequal)
     _warn_of_notes(encoder)
@@ -151,12 +152,15 @@ def _from_table(
             f"{len(task.dropped)} of {len(task) + len(task.dropped)} rows were dropped, since their two "
             f"prompts differ in length. The first is row {next(iter(task.dropped))}; task.dropped has all."
         )
+    places = {prompt.row: prompt.where for prompt in prompts}
     if reference == "corrupted":
-        _check_corruption(task, {prompt.row: prompt.where for prompt in prompts})
+        _check_corruption(task, places)
+    _warn_of_repeats(task, places)
     if has_ids:
         answers = task._pieces(pair.answers[0] for pair in task.pairs[:5])
         warn(
-            f"The answers are token ids, and {model.name} reads the first as {answers}. Check that they fit."
+            f"The answers are token ids, and {model.name} reads the first as {answers}. Check that they fit: "
+            "ids from another model stand for other words."
         )
     sample = task[:: max(1, len(task) // SAMPLE)]
     warn_if_guessing(model, task, screen(model, sample)["right"])
@@ -179,6 +183,22 @@ def _check_corruption(task: Task, places: dict[Hashable, str]) -> None:
         warn(
             f"{places[equal[0]]}: the clean and corrupted prompts are equal, as in {len(equal)} of "
             f"{len(task)} rows. Any circuit gets these right, so change or delete them."
+        )
+
+
+def _warn_of_repeats(task: Task, places: dict[Hashable, str]) -> None:
+    """A repeated row could fall on both sides of a split, unless a group holds its copies together."""
+    firsts: dict[Pair, tuple[Hashable, str | None]] = {}
+    repeats = []
+    for row, pair in zip(task.rows, task.pairs, strict=True):
+        first, group = firsts.setdefault(pair._replace(group=None), (row, pair.group))
+        if first != row and (group is None or group != pair.group):
+            repeats.append((row, first))
+    if repeats:
+        row, first = repeats[0]
+        warn(
+            f"{places[row]} repeats row {first}, and {len(repeats)} of {len(task)} rows are such repeats. A "
+            "circuit could be judged on a prompt that it was found on: delete them, or give copies one group."
         )
 
 

@@ -1,5 +1,6 @@
 """Prompts as text, and their tokenisation into pairs."""
 
+import re
 import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,13 @@ MISSING_SPACE = "An answer or distractor was written without its leading space. 
 OWN_SPACE = "A prompt ends in a space. It was kept, since this model writes it apart from the answer."
 REPLY_SPACE = "An answer or distractor starts with a space, as a reply in a chat does not. It was removed."
 FIRST_PIECE = "An answer or distractor is several tokens. Its first piece stands for it."
+UNSEEN = (
+    "A prompt holds a character that is hard to see and changes its tokens, such as a no-break space or an "
+    "accent apart from its letter. It was kept: retype it unless it is meant."
+)
+UNSEEN_CHARACTERS = re.compile(
+    r"[\x00-\x08\x1b\xa0\xad\u200b\u202f\u2060\ufeff\ufffd]|[a-zA-Z][\u0300-\u036f]"
+)
 UNEQUAL_REMEDY = "Patching needs them to line up: change a word, or leave such rows out with `drop_unequal`."
 
 
@@ -79,6 +87,8 @@ class Encoder:
                 corrupted = self._tokens(before + self._trim(prompt.corrupted) + ending + after)[0]
                 if not self.chat and prompt.corrupted.startswith(" ") != prompt.clean.startswith(" "):
                     self.notes.setdefault(LEADING_SPACE, prompt.where)
+            if unseen := UNSEEN_CHARACTERS.search(f"{own} {prompt.corrupted}"):
+                self.notes.setdefault(UNSEEN, f"{prompt.where} ({unseen[0]!a})")
             answers = self._token_set(prompt, text, clean, prompt.answers)
             distractors = self._token_set(prompt, text, clean, prompt.distractors)
             pair = Pair(clean, corrupted, answers, distractors, prompt.group)
@@ -86,6 +96,14 @@ class Encoder:
             return pair, self._cut(prompt, own, offsets)
         except InputError as error:
             raise type(error)(f"{prompt.where}: {error}") from None
+
+    def check_longest(self, prompts: Sequence[Prompt]) -> None:
+        """Refuse a prompt that is too long before the others are tokenised."""
+        longest = max(prompts, key=lambda prompt: len(prompt.clean))
+        try:
+            self._check_length(self._tokens(self._trim(longest.clean))[0])
+        except InputError as error:
+            raise InputError(f"{longest.where}: {error}") from None
 
     def text(self, text: str) -> tuple[int, ...]:
         """The tokens of a text as it stands, after exactly one start token or none."""
@@ -181,7 +199,7 @@ class Encoder:
         elif not self.model.tokenizer.decode(pieces[:1]).strip():
             remedy = "End the prompt with that white space, so that the word comes next."
         elif self.first_piece:
-            self.notes.setdefault(FIRST_PIECE, prompt.where)
+            self.notes.setdefault(FIRST_PIECE, f"{prompt.where} ({self._show(pieces)})")
             return pieces[0]
         else:
             remedy = "Choose a word that is one token, or measure its first piece with `first_piece`."
@@ -190,18 +208,19 @@ class Encoder:
             f"next token is measured. {remedy}"
         )
 
+    def _check_length(self, ids: Sequence[int]) -> None:
+        for taker, limit in [("the model", self.model._weights.max_tokens), ("Circuitbook", MOST_TOKENS)]:
+            if len(ids) > limit:
+                raise InputError(f"the prompt has {len(ids)} tokens, and {taker} takes {limit}. Shorten it.")
+
     def _check(self, pair: Pair) -> None:
         ids = (*pair.clean, *(pair.corrupted or ()), *pair.answers, *pair.distractors)
         if outside := [token for token in ids if not 0 <= token < self.model.d_vocab]:
             raise InputError(
                 f"the token id {outside[0]} is outside this model's vocabulary of {self.model.d_vocab}. "
-                "It probably comes from another model: give answers as text."
+                "It probably comes from another model: give answers as text, or load that model."
             )
-        for taker, limit in [("the model", self.model._weights.max_tokens), ("Circuitbook", MOST_TOKENS)]:
-            if len(pair.clean) > limit:
-                raise InputError(
-                    f"the prompt has {len(pair.clean)} tokens, and {taker} takes {limit}. Shorten it."
-                )
+        self._check_length(pair.clean)
         if pair.corrupted is not None and len(pair.corrupted) != len(pair.clean):
             raise UnequalPair(
                 f"the clean prompt has {len(pair.clean)} tokens, {self._show(pair.clean)}, and the corrupted "
