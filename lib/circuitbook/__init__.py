@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from circuitbook.circuits.refinement import refine
     from circuitbook.circuits.report import Report
     from circuitbook.circuits.scores import Scores, load_scores
+    from circuitbook.discovery.job import discover
+    from circuitbook.discovery.result import Discovery
     from circuitbook.graphs.attribution_graph import AttributionGraph
     from circuitbook.graphs.files import load_graph
     from circuitbook.graphs.patching import patch_nodes
@@ -40,6 +42,7 @@ __all__ = [
     "Batch",
     "Circuit",
     "Consensus",
+    "Discovery",
     "InputError",
     "InputWarning",
     "Model",
@@ -52,6 +55,7 @@ __all__ = [
     "attribute",
     "consensus",
     "direct_scores",
+    "discover",
     "evaluate",
     "faithfulness_curve",
     "load_circuit",
@@ -85,6 +89,8 @@ _HOMES = {
     "circuits.refinement": ["refine"],
     "circuits.report": ["Report"],
     "circuits.scores": ["Scores", "load_scores"],
+    "discovery.job": ["discover"],
+    "discovery.result": ["Discovery"],
     "graphs.attribution_graph": ["AttributionGraph"],
     "graphs.files": ["load_graph"],
     "graphs.tracing": ["trace"],

@@ -1,0 +1,70 @@
+"""Is there a circuit to find, and can the measure tell it from none? Asked before any scoring."""
+
+from scipy import stats
+
+from circuitbook.circuits.circuit import Circuit
+from circuitbook.circuits.evaluation import evaluate
+from circuitbook.circuits.report import Report
+from circuitbook.discovery.search import Goal
+from circuitbook.discovery.sets import Rows
+from circuitbook.discovery.settings import TARGET, Settings
+from circuitbook.errors import InputError, warn
+from circuitbook.models.model import Model
+from circuitbook.tasks.screening import guessing, screen
+from circuitbook.tasks.task import Task
+
+SCREENED, SAMPLE = 256, 48
+FEW_TO_JUDGE = 20
+
+
+def check_ability(model: Model, task: Task) -> str:
+    """A sentence on how well the model does. One that guesses has no circuit to find."""
+    sample = task[:: -(-len(task) // SCREENED)]
+    verdicts = screen(model, sample)
+    if problem := guessing(model, task, verdicts["right"]):
+        raise InputError(problem)
+    right, top = (int(verdicts[rule].sum()) for rule in ("right", "top"))
+    prompts = f"{len(sample)} {'' if len(sample) == len(task) else 'sampled '}prompts"
+    if not task.pairs[0].distractors:
+        return f"The model's top token is the answer on {top} of {prompts}."
+    return (
+        f"The model prefers the answer to the distractor on {right} of {prompts}. "
+        f"Its top token is the answer on {top}."
+    )
+
+
+def choose_goal(model: Model, task: Task, rows: Rows, settings: Settings) -> Goal:
+    """What to search for, once it is clear that the circuit without edges does not meet it."""
+    sample = task[(rows["choose"] + rows["score"])[:SAMPLE]]
+    nothing = Circuit.from_edges(model, sample, [])
+    empty = evaluate(model, sample, nothing, metric=settings.metric, batch_size=settings.batch_size)
+    _check_reference(empty, task)
+    if len(rows["judge"]) < FEW_TO_JUDGE:
+        warn(
+            f"Only {len(rows['choose'])} prompts choose the size and {len(rows['judge'])} judge the circuit, "
+            "so both are rough: read the intervals. More prompts would narrow them."
+        )
+    if settings.size is not None:
+        return Goal("hard", None, settings.size)
+    measure, target = settings.measure or "hard", settings.target or TARGET
+    unmoved = empty.per_prompt["agrees"][: len(rows["choose"])].mean()
+    if measure == "hard" and unmoved >= target:
+        cause = (
+            f"With no edges at all the model keeps its top token on {unmoved:.0%} of the prompts, so a hard "
+            f"faithfulness of {target:g} would show nothing."
+        )
+        if settings.measure == "hard":
+            raise InputError(f"{cause} Use measure='normalized', or prompts whose top token is the answer.")
+        warn(f"{cause} The target applies to normalized faithfulness instead.")
+        measure = "normalized"
+    return Goal(measure, target, None)
+
+
+def _check_reference(empty: Report, task: Task) -> None:
+    full, none = empty.per_prompt["full"], empty.per_prompt["empty"]
+    if stats.ttest_rel(full, none, alternative="greater").pvalue > 0.025:
+        raise InputError(
+            f"The {task.reference} reference does not lower {empty.metric_name}: it is {empty.full:.3g} for "
+            f"the whole model and {empty.empty:.3g} with no edges, so there is no effect to explain. "
+            "Use corrupted prompts that change the words which decide the answer."
+        )

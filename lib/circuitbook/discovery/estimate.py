@@ -1,0 +1,96 @@
+"""The time and memory of a discovery, from trying each of its steps on a few prompts."""
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import psutil
+import torch
+
+from circuitbook.attribution.methods import attribute
+from circuitbook.circuits.evaluation import faithfulness_curve
+from circuitbook.circuits.graph import BYTES_PER_EDGE
+from circuitbook.circuits.refinement import _default_steps, refine
+from circuitbook.discovery import search, stability
+from circuitbook.discovery.settings import Settings
+from circuitbook.errors import InputWarning
+from circuitbook.models.model import Model
+from circuitbook.tasks.batches import batches, bytes_per_prompt
+from circuitbook.tasks.task import Task
+
+TRIAL_TOKENS, TRIAL_STEPS = 96, 3
+
+T = TypeVar("T")
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    bytes: float
+
+    def __str__(self) -> str:
+        return f"roughly {duration(self.seconds)} and {self.bytes / 1e9:.1f} GB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 85:
+        return f"{max(10, round(seconds, -1)):.0f} seconds"
+    return f"{max(2, seconds / 60):.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
+
+
+def estimate(model: Model, sets: dict[str, Task], goal: search.Goal, settings: Settings) -> Estimate:
+    """The trial runs the chosen method, so options that do not go together fail here."""
+    scoring = sets["score"]
+    count = int(np.clip(TRIAL_TOKENS * len(scoring) / _tokens(scoring), 1, len(scoring)))
+    trial = scoring[np.arange(count) * len(scoring) // count]
+    scale = {name: _tokens(task) / _tokens(trial) for name, task in sets.items()}
+    options = {"metric": settings.metric, "batch_size": settings.batch_size}
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # they would be about the trial
+        scores, scored = _timed(lambda: attribute(model, trial, settings.method, **options))
+        sizes = search.ladder(scores.graph, settings.max_size)
+        # A circuit's cost grows with its size, so these two stand for the ladder.
+        typical = [sizes[len(sizes) // 4], sizes[3 * len(sizes) // 4]]
+        circuits, cut = _timed(lambda: [scores.within(size) for size in typical])
+        _, ran = _timed(lambda: faithfulness_curve(model, trial, circuits, **options))
+        refining = 0.0
+        if settings.refine:
+            size = goal.size or typical[0]
+            _, stepped = _timed(lambda: refine(model, trial, scores, size, steps=TRIAL_STEPS))
+            steps = (settings.refine_steps or _default_steps(size)) * (1 if goal.size else search.REFINEMENTS)
+            refining = max(stepped - cut, stepped / 2) * steps / TRIAL_STEPS
+    others = stability.other_methods(settings.method, scores.origin.metric or "", scoring)
+    passes = sum(map(_passes, [settings.method, *(method for method, _ in others)])) / _passes(
+        settings.method
+    )
+    searched = len(sizes) + (1 if goal.size else search.ROUNDS * search.BETWEEN)
+    seconds = (
+        scored * passes * scale["score"]
+        + cut / 2 * (searched + stability.RESAMPLES + len(others))
+        + ran / 4 * ((searched + 2 * search.ROUNDS + 2) * scale["choose"] + 8 * scale["judge"])
+        + refining
+    )
+    return Estimate(seconds, _memory(model, scoring, len(scores), settings.batch_size))
+
+
+def _passes(method: str) -> int:
+    """Runs of the model, forward or back: the clean and the reference, and those for each gradient."""
+    return 12 if method.endswith("-ig") else 3
+
+
+def _tokens(task: Task) -> int:
+    return sum(len(pair.clean) for pair in task.pairs)
+
+
+def _timed(work: Callable[[], T]) -> tuple[T, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def _memory(model: Model, task: Task, edges: int, batch_size: int | None) -> float:
+    """What is in use after the trial, and what the largest batch and the scores add to it."""
+    largest = next(batches(model, task, batch_size, None)).clean
+    batch = len(largest) * bytes_per_prompt(model, largest.shape[1])
+    if model.device.type == "cuda":
+        return torch.cuda.memory_allocated(model.device) + batch
+    return psutil.Process().memory_info().rss + batch + BYTES_PER_EDGE * edges

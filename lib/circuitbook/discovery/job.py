@@ -1,0 +1,158 @@
+"""Discover a circuit.
+
+1. Check the prompts and the model, and deal the prompts into three sets (`plan.py`).
+2. Score every edge on the first set.
+3. Search for the smallest circuit that reaches the target on the second (`search.py`).
+4. Judge it once on the third, beside a random circuit, its knock-out and no circuit.
+5. Mark how stable each of its edges is (`stability.py`).
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+from circuitbook.attribution.methods import attribute
+from circuitbook.circuits import refinement
+from circuitbook.circuits.evaluation import faithfulness_curve
+from circuitbook.discovery import stability, wording
+from circuitbook.discovery.plan import Plan, Source, ask_claude, make_plan
+from circuitbook.discovery.result import Discovery
+from circuitbook.discovery.saving import check_folder
+from circuitbook.discovery.search import ladder, search
+from circuitbook.discovery.settings import MODEL, Settings
+from circuitbook.errors import InputWarning
+from circuitbook.storage import PathLike
+from circuitbook.tasks.metrics import MetricFunction
+
+Tell = Callable[[str], None]
+
+# `load_task` warns of this from a small sample. The plan asks it of more prompts, and stops.
+GUESSING = ".*(no better than chance|predicts the answer for none)"
+
+
+def discover(
+    prompts: Source,
+    model: Any = MODEL,
+    *,
+    out: PathLike | None = None,
+    target: float | None = None,
+    measure: str | None = None,
+    size: float | None = None,
+    max_size: float | None = None,
+    spans: str | None = None,
+    method: str = "peap-ig",
+    metric: str | MetricFunction | None = None,
+    reference: str | None = None,
+    refine: bool = False,
+    refine_steps: int | None = None,
+    seed: int = 0,
+    revision: str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    batch_size: int | None = None,
+    n: int | None = None,
+    drop_unequal: bool = False,
+    first_piece: bool = False,
+    chat: bool = False,
+    claude: str | None = None,
+    max_calls: int | None = None,
+) -> Discovery:
+    """Find the smallest circuit that reaches a faithfulness, and judge it on prompts that took no part.
+
+    Args:
+        prompts: The path of a prompt file, a DataFrame with its columns, a built-in task, or "example".
+        model, revision, device, dtype: As for `load_model`.
+        out: A folder for the report and the other files. Without it, `Discovery.save` writes them later.
+        target: The faithfulness to reach; by default 0.9.
+        measure: What the target applies to: `hard` or `normalized`. The default is `hard`, unless the
+            circuit without edges reaches that.
+        size: A size in token-level edges, in place of a target.
+        max_size: The largest size to try; by default half of the model's edges.
+        spans: `file`, `aligner`, `tokens` (a span each) or `claude`. The default is the file's if it has
+            any, and otherwise the aligner's. `claude` sends the clean prompts to Anthropic's API.
+        method, metric, batch_size: As for `attribute`.
+        refine: Also try circuits from `cb.refine`, which are smaller and take several times as long.
+        refine_steps: The steps of each refinement.
+        seed: Deals the prompts, and draws the random circuit and the resamples.
+        reference, n, drop_unequal, first_piece, chat: As for `load_task`.
+        claude, max_calls: As for `write_schema`.
+    """
+    given = locals()
+    settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
+    if out is not None:
+        check_folder(out, prompts)
+    found = carry_out(*prepare(prompts, settings), tell=lambda _: None)
+    if out is not None:
+        found.save(out)
+    return found
+
+
+def prepare(prompts: Source, settings: Settings) -> tuple[Plan, list[str]]:
+    """The plan, and the warnings that making it gave."""
+    notes: list[str] = []
+    with _noting(notes):
+        return make_plan(prompts, settings), notes
+
+
+def carry_out(plan: Plan, notes: list[str], tell: Tell) -> Discovery:
+    with _noting(notes):
+        if plan.settings.spans == "claude":
+            plan = ask_claude(plan)
+            tell(wording.spans(plan))
+        model, sets, settings = plan.model, plan.sets, plan.settings
+        score = partial(attribute, model, sets["score"], batch_size=settings.batch_size)
+        run = partial(faithfulness_curve, model, metric=settings.metric, batch_size=settings.batch_size)
+
+        tell(f"1/4 Scoring the edges on {len(sets['score'])} prompts")
+        scores = score(settings.method, metric=settings.metric)
+
+        tell(f"2/4 Trying sizes on {len(sets['choose'])} others")
+        refine = partial(
+            refinement.refine, model, sets["score"], scores, steps=settings.refine_steps, seed=settings.seed
+        )
+        sizes = ladder(scores.graph, settings.max_size)
+        circuit, curve = search(
+            scores, plan.goal, sizes, partial(run, sets["choose"]), refine if settings.refine else None
+        )
+
+        tell(f"3/4 Judging the circuit on the last {len(sets['judge'])}")
+        rivals = {
+            "circuit": circuit,
+            "random": circuit.random_like(settings.seed),
+            "knock-out": circuit.complement(),
+            "no edges": scores.top(0),
+        }
+        comparison = run(sets["judge"], rivals, reports=True).rename_axis("circuit")
+
+        tell("4/4 Checking each edge against resamples and other methods")
+        others = {
+            f"{method} on {metric}": score(method, metric=metric)
+            for method, metric in stability.other_methods(settings.method, settings.metric, plan.task)
+        }
+        # Rankings need more room than refinement does, so they get what the search would have given them.
+        plain = curve[~curve["refined"] & (curve[plan.goal.measure] >= (plan.goal.target or 2))]["size"]
+        room = max([circuit.size, *plain[:1]])
+        edges = stability.mark_stability(circuit, scores, others, room, settings.seed)
+    reports = comparison.pop("report").to_dict()
+    return Discovery(
+        circuit, scores, reports, comparison.drop(columns="soft"), curve, edges, tuple(notes), plan
+    )
+
+
+@contextmanager
+def _noting(notes: list[str]) -> Iterator[None]:
+    """Keep each `InputWarning` for the report, and pass every warning on, even if the work fails."""
+    caught: list[warnings.WarningMessage] = []
+    try:
+        with warnings.catch_warnings(record=True, action="always", category=InputWarning) as caught:
+            warnings.filterwarnings("ignore", GUESSING)
+            yield
+    finally:
+        for each in caught:
+            if str(each.message) not in notes:
+                if issubclass(each.category, InputWarning):
+                    notes.append(str(each.message))
+                warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)

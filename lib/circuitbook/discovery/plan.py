@@ -1,0 +1,133 @@
+"""Everything before the scoring: load, check, cut into spans, deal into sets, and estimate."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from circuitbook.discovery import EXAMPLE, checks
+from circuitbook.discovery.estimate import Estimate, estimate
+from circuitbook.discovery.search import Goal
+from circuitbook.discovery.sets import Rows, deal
+from circuitbook.discovery.settings import Settings
+from circuitbook.errors import InputError
+from circuitbook.models.loading import load_model
+from circuitbook.models.model import Model
+from circuitbook.schema.aligned import align, lay_over
+from circuitbook.schema.spans import span_a_token
+from circuitbook.storage import PathLike
+from circuitbook.tasks.loading import BUILT_IN, load_task
+from circuitbook.tasks.metrics import choose_metric
+from circuitbook.tasks.prompt_file import read_prompts
+from circuitbook.tasks.task import Task
+
+Source = PathLike | pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A discovery that has passed its checks.
+
+    Attributes:
+        settings: With the choices that were left open filled in, so that they repeat this run.
+        file: The prompts as the user named them, or None for a DataFrame.
+        read: The number of prompts read, dropped ones included.
+        ability: A sentence on how well the model does the task.
+    """
+
+    settings: Settings
+    file: str | None
+    read: int
+    model: Model
+    task: Task
+    rows: Rows
+    goal: Goal
+    ability: str
+
+    @property
+    def sets(self) -> dict[str, Task]:
+        return {name: self.task[rows] for name, rows in self.rows.items()}
+
+    @property
+    def examples(self) -> Task:
+        """Three prompts, spread out, since neighbours in a file are often alike."""
+        return self.task[[index * len(self.task) // 3 for index in range(3)]]
+
+    def estimate(self) -> Estimate:
+        return estimate(self.model, self.sets, self.goal, self.settings)
+
+
+def make_plan(prompts: Source, settings: Settings) -> Plan:
+    """Nothing is sent to Claude yet. Until `ask_claude`, the aligner's spans stand in for its."""
+    model, task = _load(prompts, settings)
+    metric = choose_metric(settings.metric, task)
+    rows = deal(task, settings.seed)
+    ability = checks.check_ability(model, task)
+    spans = settings.spans or ("aligner" if task._schema.automatic else "file")
+    task = _cut(model, task, rows, spans)
+    goal = checks.choose_goal(model, task, rows, settings)
+    filled = replace(
+        settings,
+        model=model.name,
+        revision=model.revision,
+        dtype=str(model.dtype).removeprefix("torch."),
+        reference=task.reference,
+        spans=spans,
+        metric=settings.metric or metric.name,
+        measure=None if goal.size else goal.measure,
+        target=goal.target,
+    )
+    file = None if isinstance(prompts, pd.DataFrame) else os.fspath(prompts)
+    return Plan(filled, file, len(task) + len(task.dropped), model, task, rows, goal, ability)
+
+
+def ask_claude(plan: Plan) -> Plan:
+    """The plan with Claude's spans. Rows that it could not cut leave their sets, and the others stay put."""
+    from circuitbook.schema.claude import write_schema
+
+    settings = plan.settings
+    named = {} if settings.claude is None else {"claude": settings.claude}
+    written = write_schema(plan.model, plan.task, seed=settings.seed, max_calls=settings.max_calls, **named)
+    kept = {
+        old: new for new, old in enumerate(row for row in range(len(plan.task)) if row not in written.dropped)
+    }
+    rows = {name: [kept[row] for row in rows if row in kept] for name, rows in plan.rows.items()}
+    return replace(plan, task=written.task, rows=rows)
+
+
+def _load(prompts: Source, settings: Settings) -> tuple[Model, Task]:
+    names = ("n", "seed", "reference", "chat", "first_piece", "drop_unequal")
+    options = {name: getattr(settings, name) for name in names}
+    if isinstance(prompts, str) and prompts.lower().replace("-", "_") in BUILT_IN:
+        options["keep"] = "all"  # as with a file; the prompts that a guessing model gets right would pass
+    elif isinstance(prompts, str | os.PathLike):
+        if prompts == "example" and not Path(prompts).is_file():
+            prompts = EXAMPLE
+        read_prompts(prompts)  # a fault in the file should not wait for the model to load
+    model = load_model(
+        settings.model, device=settings.device, dtype=settings.dtype, revision=settings.revision
+    )
+    return model, load_task(prompts, model, **options)
+
+
+def _cut(model: Model, task: Task, rows: Rows, spans: str) -> Task:
+    if spans == "file":
+        if task._schema.automatic:
+            raise InputError("The file has no span: columns. Add them, or use spans='aligner'.")
+        return task
+    if spans == "tokens":
+        lengths = [
+            len(pair.clean) - (task.start_token is not None) - sum(template)
+            for pair, template in zip(task.pairs, task._templates, strict=True)
+        ]
+        if min(lengths) != max(lengths):
+            raise InputError(
+                f"A span for each token needs prompts of one length, and these have {min(lengths)} to "
+                f"{max(lengths)} tokens. Use spans='aligner'."
+            )
+        return task._with_own_spans(span_a_token(lengths))
+    # The aligner reads gradients, so it sees only the prompts that score.
+    aligned = align(model, task[rows["score"]])
+    assert aligned._schema.layout is not None
+    return lay_over(task, aligned.spans, aligned._schema.layout)

@@ -1,0 +1,140 @@
+"""What a discovery found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from circuitbook import __version__
+from circuitbook.circuits.circuit import Circuit
+from circuitbook.circuits.report import Report
+from circuitbook.circuits.scores import Scores
+from circuitbook.discovery import figures, saving, wording
+from circuitbook.discovery.plan import Plan
+from circuitbook.discovery.search import whole_size
+from circuitbook.errors import warn
+from circuitbook.stability.consensus import TIERS
+from circuitbook.storage import PathLike
+from circuitbook.tasks.task import Task
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+MEASURES = ("hard", "normalized", "kl")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Discovery:
+    """A circuit and the evidence on it, as `discover` returns them. Print it for a summary.
+
+    Attributes:
+        reports: A `Report` on the judging prompts for each of `circuit`, `random`, `knock-out`, `no edges`.
+        comparison: The same four, a row each, with 95% intervals.
+        curve: A row for each circuit that was run on the choosing prompts, by size. One is `chosen`.
+        edges: The circuit's edges, with their `stability` and `tier`; the share of the `resamples` that
+            hold each; and a column for each other method.
+        notes: The warnings given on the way.
+    """
+
+    circuit: Circuit
+    scores: Scores
+    reports: Mapping[str, Report]
+    comparison: pd.DataFrame
+    curve: pd.DataFrame
+    edges: pd.DataFrame
+    notes: tuple[str, ...]
+    _plan: Plan
+
+    @property
+    def sets(self) -> dict[str, Task]:
+        """The prompts that were used to `score` the edges, to `choose` the size and to `judge`."""
+        return self._plan.sets
+
+    @property
+    def reached(self) -> bool | None:
+        """Whether the circuit reached the target on the choosing prompts; None if a size was given."""
+        goal = self._plan.goal
+        if goal.target is None:
+            return None
+        return bool(len(self.circuit) and self._chosen[goal.measure] >= goal.target)
+
+    @cached_property
+    def per_prompt(self) -> pd.DataFrame:
+        """A row a prompt, with its `row` in the file and its `set`. Those that judged have their results."""
+        task, rows = self._plan.task, self._plan.rows
+        frame = task.to_frame()
+        frame.insert(0, "row", pd.Series(task.rows))
+        frame.insert(1, "set", pd.Series({row: name for name in rows for row in rows[name]}))
+        outcome = self.reports["circuit"].per_prompt.drop(columns="prompt")
+        rivals = {
+            f"{name} metric": self.reports[name].per_prompt["metric"] for name in ("random", "knock-out")
+        }
+        return frame.join(outcome.assign(**rivals).astype({"agrees": "boolean"}).set_axis(rows["judge"]))
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        """What `results.json` holds. docs/discover.md describes each entry."""
+        plan, settings, judged = self._plan, self._plan.settings, self.comparison
+        values = {
+            "format_version": FORMAT_VERSION,
+            "prompts": plan.read,
+            "size": self.circuit.size,
+            "edges": len(self.circuit),
+            **{
+                name + end: judged.at["circuit", name + end]
+                for name in MEASURES
+                for end in ("", "_low", "_high")
+            },
+            "measure": settings.measure,
+            "target": plan.goal.target,
+            "reached": self.reached,
+            **{f"choosing_{name}": self._chosen[name] for name in MEASURES},
+            **{
+                f"{key}_{name}": judged.at[rival, name]
+                for key, rival in [("random", "random"), ("knockout", "knock-out"), ("empty", "no edges")]
+                for name in MEASURES
+            },
+            "random_size": judged.at["random", "size"],
+            "whole_size": whole_size(self.circuit.graph),
+            **{f"{tier}_edges": (self.edges["tier"] == tier).sum() for tier in TIERS},
+            **{f"prompts_to_{name}": len(rows) for name, rows in plan.rows.items()},
+            "prompts_dropped": plan.read - len(plan.task),
+            "data_hash": plan.task._hash(),
+            **{
+                name: getattr(settings, name)
+                for name in ("model", "revision", "dtype", "spans", "method", "reference", "seed")
+            },
+            "device": str(plan.model.device),
+            "metric": self.reports["circuit"].metric_name,
+            "refined": self.circuit.rule["select"] == "refine",
+            "circuitbook": __version__,
+        }
+        return {name: value.item() if hasattr(value, "item") else value for name, value in values.items()}
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The report's figures, drawn anew: `curve`, `divergence` and `stability`."""
+        return figures.draw(self.curve, self.edges, self._plan.goal)
+
+    def save(self, out: PathLike) -> Path:
+        """Write the report and the other files into a folder, and return the report's path.
+
+        Earlier results there, and any file in the way, move to `previous/N`, with a warning.
+        """
+        report, moved = saving.save(self, out)
+        if moved:
+            warn(f"Moved the earlier results, and any file in the way, to {moved}.")
+        return report
+
+    @property
+    def _chosen(self) -> pd.Series:
+        return self.curve[self.curve["chosen"]].iloc[0]
+
+    def __str__(self) -> str:
+        return "\n".join(wording.findings(self))
+
+    def __repr__(self) -> str:
+        return f"Discovery({self.circuit!r}, {self.reports['circuit']!r})"

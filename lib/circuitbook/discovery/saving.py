@@ -1,0 +1,64 @@
+"""Write a discovery's files: all of them, or none."""
+
+import json
+import math
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from circuitbook import folders
+from circuitbook.errors import InputError
+from circuitbook.storage import PathLike, write_atomically
+
+if TYPE_CHECKING:
+    from circuitbook.discovery.result import Discovery
+
+REPORT = "report.html"
+TABLES = ("edges", "per_prompt", "curve", "comparison")
+
+
+def check_folder(out: PathLike, prompts: object = None) -> Path:
+    """Refuse now what would fail after minutes of work. Nothing is created."""
+    folder = Path(out).expanduser()
+    nearest = next(
+        each for each in (folder / "previous", folder, *folder.absolute().parents) if each.exists()
+    )
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, and the results need a folder there. Choose another folder.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"Cannot write in {nearest}: {error.strerror}. Choose another folder.") from None
+    ours = [(folder / name).resolve() for name in (folders.RESULTS, *(f"{name}.csv" for name in TABLES))]
+    if isinstance(prompts, str | os.PathLike) and Path(prompts).expanduser().resolve() in ours:
+        raise InputError(f"A result would take the place of {prompts}. Choose another folder.")
+    return folder
+
+
+def save(found: "Discovery", out: PathLike) -> tuple[Path, Path | None]:
+    """The report's path, and where the files in the way were moved, if there were any."""
+    from circuitbook.discovery import page
+    from circuitbook.publishing.tables import to_csv
+
+    folder = check_folder(out, found._plan.file)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as scratch:
+        made = Path(scratch)
+        found.circuit.save(made / "circuit.json")
+        found.scores.save(made / "scores.safetensors")
+        for name in TABLES:
+            write_atomically(made / f"{name}.csv", to_csv(getattr(found, name)))
+        (made / "figures").mkdir()
+        images = {}
+        for name, figure in found.figures().items():
+            for kind in ("svg", "png"):
+                figure.savefig(made / "figures" / f"{name}.{kind}", dpi=200)
+            images[name] = (made / "figures" / f"{name}.png").read_bytes()
+        write_atomically(made / REPORT, page.render(found, images, os.fspath(out)))
+        results = {
+            name: None if isinstance(value, float) and not math.isfinite(value) else value
+            for name, value in found.results.items()
+        }
+        write_atomically(made / folders.RESULTS, json.dumps(results, indent=2) + "\n")
+        return folder / REPORT, folders.deliver(made, folder)
