@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 import psutil
 import torch
 
@@ -13,11 +12,13 @@ from circuitbook.attribution.methods import attribute
 from circuitbook.circuits.evaluation import faithfulness_curve
 from circuitbook.circuits.graph import BYTES_PER_EDGE
 from circuitbook.circuits.refinement import _default_steps, refine
+from circuitbook.circuits.scores import Scores
 from circuitbook.discovery import search, stability
 from circuitbook.discovery.settings import Settings
 from circuitbook.errors import InputWarning
 from circuitbook.models.model import Model
-from circuitbook.tasks.batches import batches, bytes_per_prompt
+from circuitbook.tasks import memory
+from circuitbook.tasks.batches import group_rows
 from circuitbook.tasks.task import Task
 
 TRIAL_TOKENS, TRIAL_STEPS = 96, 3
@@ -42,8 +43,8 @@ def duration(seconds: float) -> str:
 def estimate(model: Model, sets: dict[str, Task], goal: search.Goal, settings: Settings) -> Estimate:
     """The trial runs the chosen method, so options that do not go together fail here."""
     scoring = sets["score"]
-    count = int(np.clip(TRIAL_TOKENS * len(scoring) / _tokens(scoring), 1, len(scoring)))
-    trial = scoring[np.arange(count) * len(scoring) // count]
+    count = min(max(TRIAL_TOKENS * len(scoring) // _tokens(scoring), 1), len(scoring))
+    trial = scoring[[index * len(scoring) // count for index in range(count)]]
     scale = {name: _tokens(task) / _tokens(trial) for name, task in sets.items()}
     options = {"metric": settings.metric, "batch_size": settings.batch_size}
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # they would be about the trial
@@ -70,7 +71,7 @@ def estimate(model: Model, sets: dict[str, Task], goal: search.Goal, settings: S
         + ran / 4 * ((searched + 2 * search.ROUNDS + 2) * scale["choose"] + 8 * scale["judge"])
         + refining
     )
-    return Estimate(seconds, _memory(model, scoring, len(scores), settings.batch_size))
+    return Estimate(seconds, _memory(model, sets, scores, settings))
 
 
 def _passes(method: str) -> int:
@@ -87,10 +88,17 @@ def _timed(work: Callable[[], T]) -> tuple[T, float]:
     return work(), time.perf_counter() - start
 
 
-def _memory(model: Model, task: Task, edges: int, batch_size: int | None) -> float:
+def _memory(model: Model, sets: dict[str, Task], scores: Scores, settings: Settings) -> float:
     """What is in use after the trial, and what the largest batch and the scores add to it."""
-    largest = next(batches(model, task, batch_size, None)).clean
-    batch = len(largest) * bytes_per_prompt(model, largest.shape[1])
+    scoring, running = (
+        memory.of_scoring(model, scores.origin.steps, bool(scores.spans)),
+        memory.of_running(model),
+    )
+    batch = max(
+        len(rows) * footprint.of(len(task.pairs[rows[0]].clean))
+        for task, footprint in zip(sets.values(), [scoring, running, running], strict=True)
+        for rows in group_rows(model, task, settings.batch_size, footprint)
+    )
     if model.device.type == "cuda":
         return torch.cuda.memory_allocated(model.device) + batch
-    return psutil.Process().memory_info().rss + batch + BYTES_PER_EDGE * edges
+    return psutil.Process().memory_info().rss + batch + BYTES_PER_EDGE * len(scores)

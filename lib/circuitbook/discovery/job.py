@@ -16,6 +16,7 @@ from typing import Any
 
 from circuitbook.attribution.methods import attribute
 from circuitbook.circuits import refinement
+from circuitbook.circuits.circuit import Circuit
 from circuitbook.circuits.evaluation import faithfulness_curve
 from circuitbook.discovery import stability, wording
 from circuitbook.discovery.plan import Plan, Source, ask_claude, make_plan
@@ -119,7 +120,7 @@ def carry_out(plan: Plan, notes: list[str], tell: Tell) -> Discovery:
         )
 
         tell(f"3/4 Judging the circuit on the last {len(sets['judge'])}")
-        rivals = {
+        rivals: dict[object, Circuit] = {
             "circuit": circuit,
             "random": circuit.random_like(settings.seed),
             "knock-out": circuit.complement(),

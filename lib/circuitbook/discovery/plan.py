@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -22,7 +23,7 @@ from circuitbook.tasks.metrics import choose_metric
 from circuitbook.tasks.prompt_file import read_prompts
 from circuitbook.tasks.task import Task
 
-Source = PathLike | pd.DataFrame
+Source: TypeAlias = PathLike | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def ask_claude(plan: Plan) -> Plan:
     from circuitbook.schema.claude import write_schema
 
     settings = plan.settings
-    named = {} if settings.claude is None else {"claude": settings.claude}
+    named: dict[str, Any] = {} if settings.claude is None else {"claude": settings.claude}
     written = write_schema(plan.model, plan.task, seed=settings.seed, max_calls=settings.max_calls, **named)
     kept = {
         old: new for new, old in enumerate(row for row in range(len(plan.task)) if row not in written.dropped)

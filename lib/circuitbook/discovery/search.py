@@ -101,11 +101,8 @@ class _Tried:
         """Passing the target by more earns nothing, so among those that pass the size decides."""
 
         def merit(circuit: Circuit) -> tuple[bool, float, float]:
-            return (
-                len(circuit) > 0,
-                min(self.rows[circuit][self.goal.measure], self.goal.target),
-                -circuit.size,
-            )
+            value = np.inf if self.passes(circuit) else self.rows[circuit][self.goal.measure]
+            return len(circuit) > 0, value, -circuit.size
 
         return max(self.rows, key=merit)
 
