@@ -73,7 +73,10 @@ def test_the_papers_grid_is_its_75_runs():
 
 @BOTH
 def test_the_circuit_engine_computes_the_same_logits_and_patterns(setting):
-    model = model_of(setting, qk_norm=False, heads=2, read_std=0.4, write_std=0.4, output_std=0.4)
+    model = model_of(setting, heads=2, read_std=0.4, write_std=0.4, output_std=0.4)
+    with torch.no_grad():
+        for gain in (parameter for parameter in model.parameters() if parameter.ndim == 1):
+            gain.copy_(torch.linspace(0.5, 1.5, len(gain)))  # equal gains would hide their order
     tokens = setting.language.sample(2).tokens().inputs
     weights = as_weights(model, tokens.shape[1])
     run = forward(weights, weights.embed(tokens))
@@ -261,7 +264,6 @@ def test_mistakes_name_their_remedy(tmp_path):
         (lambda: train(TINY, seed=-1), "seed must be"),
         (lambda: train(TINY, checkpoints=tmp_path / "file"), "Cannot write"),
         (lambda: run.model(5), r"Choose from \[0\]"),
-        (lambda: as_weights(model_of(LIKE_THE_PAPERS), 9), "qk_norm=False"),
     ]:
         with pytest.raises(cb.InputError, match=message):
             call()

@@ -59,7 +59,7 @@ def _decoded(
 
 def _end_tokens(model: Model) -> Int[Tensor, " token"]:
     """A chat model may have several."""
-    own = model._module.generation_config.eos_token_id
+    own = getattr(getattr(model._module, "generation_config", None), "eos_token_id", None)
     ends = [model.tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])]
     return torch.tensor([end for end in ends if end is not None], dtype=torch.long, device=model.device)
 
