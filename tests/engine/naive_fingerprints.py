@@ -49,7 +49,7 @@ def shares(parts):
 
 @torch.no_grad()
 def naive_scores(family, task, reading):
-    """The scores of a task's first prompt, on a tiny model with no norm after attention."""
+    """The scores of a task's first prompt."""
     module, pair = tiny.transformer(family), task.pairs[0]
     clean, corrupted, answer, distractor = (
         oracle.run(module, ids, ["a"] * len(ids)).seen
@@ -65,10 +65,13 @@ def naive_scores(family, task, reading):
         direct = size((clean[node, last] - corrupted[node, last]) @ target)
         totals[node, last] = scores[f"{node}->logits"] = direct
 
+    def gain(norm):
+        return norm.weight + (family == "gemma2")
+
     def parts(senders, norm, read, wanted, t):
         def along(x):
             centred = x - x.mean() * isinstance(norm, torch.nn.LayerNorm)
-            return size((read(centred * norm.weight) - read(0 * x)) @ wanted)
+            return size((read(centred * gain(norm)) - read(0 * x)) @ wanted)
 
         positions = range(last + 1) if reading == "pooled" else [t]
         return {s: sum(along(clean[s, p] - corrupted[s, p]) for p in positions) for s in senders}
@@ -80,6 +83,7 @@ def naive_scores(family, task, reading):
 
     def through_mlp(layer, senders, t):
         norm, mlp = blocks[layer][4:]
+        mlp = mlp[0] if family == "gemma2" else mlp  # without the norm that follows it
 
         def read(x):
             names = ("c_fc", "dense_h_to_4h", "up_proj", "gate_proj")
@@ -91,18 +95,30 @@ def naive_scores(family, task, reading):
 
     def through_head(layer, head, senders, t):
         (norm, project, out, scale), node = blocks[layer][:4], f"a{layer}.h{head}"
+        window, output_norm = oracle.extras(module, layer)
 
         def vector(channel, coalition, p):
             return (clean if channel in coalition else corrupted)[f"{node}<{channel}>", p]
 
         def pattern(coalition):
             keys = torch.stack([oracle.rotate(module, vector("k", coalition, p), p) for p in range(t + 1)])
-            return (scale * keys @ oracle.rotate(module, vector("q", coalition, t), t)).softmax(0)
+            logits = scale * keys @ oracle.rotate(module, vector("q", coalition, t), t)
+            logits = oracle.capped(module, "attn_logit_softcapping", logits)
+            return logits.masked_fill(t - torch.arange(t + 1) >= window, -torch.inf).softmax(0)
 
         def worth(coalition):
             z = blank.clone()
             z[head] = pattern(coalition) @ torch.stack([vector("v", coalition, p) for p in range(t + 1)])
-            return out(z.flatten()) @ target
+            if output_norm is None:
+                return out(z.flatten()) @ target
+            run = clean if "v" in coalition else corrupted  # a run's scale goes with its values
+            total = sum(run[f"a{layer}.h{h} before norm", t] for h in range(heads))
+            return (
+                out(z.flatten())
+                * gain(output_norm)
+                @ target
+                / (total.square().mean() + output_norm.eps).sqrt()
+            )
 
         weights = shares({channel: size(shapley(worth, channel)) for channel in "qkv"})
         for channel, linear in zip("qkv", project, strict=True):

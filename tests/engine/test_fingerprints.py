@@ -52,7 +52,7 @@ def test_the_unembedding_target_is_direct_logit_attribution():
 
 
 @pytest.mark.parametrize("reading", ["traced", "pooled", "literal"])
-@pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "qwen3"])
+@pytest.mark.parametrize("family", tiny.DISTINCT)
 def test_scores_equal_those_of_a_naive_implementation(family, reading):
     model = tiny.model(family)
     task = tiny.task(model, 1)

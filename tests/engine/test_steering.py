@@ -150,3 +150,17 @@ def test_bad_input_names_the_remedy(call, message):
     model = tiny.model("gpt2")
     with pytest.raises(cb.InputError, match=message):
         call(model, steering.subspace(model, WORDS))
+
+
+def test_repeated_prompts_keep_their_own_shifts():
+    model, prompts, targets = tiny.model("qwen3"), ["w7 w8 w9", "w6", "w7 w8 w9"], ["w2", "w3", "w4"]
+    space = steering.subspace(model, WORDS)
+
+    def texts(prompts, targets):
+        return steering.generate(
+            model, prompts, space.shift("w1", targets, heads=HEADS, strength=4), tokens=6
+        )
+
+    together = texts(prompts, targets)
+    assert together == [texts([p], [t])[0] for p, t in zip(prompts, targets, strict=True)]
+    assert together[0] != together[2]

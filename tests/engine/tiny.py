@@ -41,7 +41,7 @@ CONFIGS = {
 FAMILIES = list(CONFIGS)
 # For slow tests. To the engine, OPT is GPT-2, and Llama and Qwen2 are Qwen3 without its norms on q and k.
 DISTINCT = ["gpt2", "gemma2", "gpt_neox", "qwen3"]
-VARIANTS = {"sequential_neox": ("gpt_neox", {"use_parallel_residual": False})}
+VARIANTS = {"sequential_neox": ("gpt_neox", {"use_parallel_residual": False, "attention_bias": False})}
 
 
 def tokenizer():

@@ -180,7 +180,7 @@ def sentences(count, seed):
     return [" ".join(f"w{rng.randrange(4)}" for _ in range(rng.randint(4, 7))) for _ in range(count)]
 
 
-@pytest.mark.parametrize("family", ["gpt2", "gemma2"])
+@pytest.mark.parametrize("family", ["gpt2", "gemma2", "gpt_neox"])
 def test_training_learns_what_holds_on_new_texts(family, tmp_path):
     model, sizes = pair(family)[1], {"features": 48, "active": 8}
     before, after = (cb.train_transcoders(model, sentences(150, 0), **sizes, steps=n) for n in (0, 150))

@@ -26,7 +26,13 @@ def decode(
     def add(layer: int, z: Tensor) -> Tensor:
         return z + earlier[:, None, None] * added[:, None, layer]
 
-    caches = _caches(weights, forward(weights, weights.embed(tokens), add), room=steps - 1)
+    if earlier.any():
+        caches = _caches(weights, forward(weights, weights.embed(tokens), add), steps - 1)
+    else:  # rows with the same prompt then have the same keys and values
+        prompts, rows = tokens.unique(dim=0, return_inverse=True)
+        caches = _caches(weights, forward(weights, weights.embed(prompts)), steps - 1)
+        for index, cache in enumerate(caches):  # in place, so that only one layer's is held twice
+            caches[index] = cache[:, rows]
     # The first step runs each prompt's last token again.
     position = lengths - 1
     token = tokens.gather(1, position[:, None])[:, 0]
