@@ -5,7 +5,7 @@ a5.h5->a8.h6<v>@subject    inside a span
 a9.h9<v>@first=>to         through attention, from one span to another or to itself
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,23 +21,28 @@ from circuitbook.schema.spans import START
 def describe(graph: Graph, edges: Int[Tensor, " edge"]) -> pd.DataFrame:
     """A row an edge: its name, the parts of its name, and its cost."""
     crossing, sender, receiver, source, target = (part.numpy() for part in graph.parts(edges))
-    spans = np.array([START, *(graph.spans or [""])], dtype=object)
-    senders = np.array(sender_names(graph), dtype=object)[sender]
-    nodes, channels = np.array(_receivers(graph), dtype=object).T
-    ports = np.array([_port(*receiver) for receiver in _receivers(graph)], dtype=object)[receiver]
-    names = senders + "->" + ports
+    spans, senders, receivers = [START, *(graph.spans or [""])], sender_names(graph), _receivers(graph)
+    nodes, channels = zip(*receivers, strict=True)
+    # A name is three picks from short lists, which spares making each of its parts for every edge.
+    starts = _pick([*(f"{name}->" for name in senders), ""], np.where(crossing, len(senders), sender))
+    ports = _pick([_port(*each) for each in receivers], receiver)
+    names = starts + ports
     if graph.spans is not None:
-        names = names + ("@" + spans)[target]
-        names[crossing] = ports[crossing] + ("@" + spans + "=>")[source[crossing]] + spans[target[crossing]]
+        places = [f"@{last}" for last in spans] + [f"@{first}=>{last}" for first in spans for last in spans]
+        names = names + _pick(places, target + crossing * (source + 1) * len(spans))
     columns = {
         "edge": names,
-        "sender": senders,
-        "receiver": nodes[receiver],
-        "channel": channels[receiver],
-        "source_span": spans[source],
-        "target_span": spans[target],
+        "sender": _pick(senders, sender),
+        "receiver": _pick(nodes, receiver),
+        "channel": _pick(channels, receiver),
+        "source_span": _pick(spans, source),
+        "target_span": _pick(spans, target),
     }
-    return pd.DataFrame(columns, dtype=str).assign(cost=graph.cost[edges].numpy())
+    return pd.DataFrame(columns | {"cost": graph.cost[edges].numpy()})
+
+
+def _pick(texts: Sequence[str], indices: np.ndarray) -> pd.Series:
+    return pd.Series(pd.Series(texts, dtype=str).array.take(indices))
 
 
 def row_limit(limit: int | None) -> int | None:
