@@ -7,11 +7,13 @@ from transformers import AutoModelForCausalLM
 
 import circuitbook as cb
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")
+
 
 @pytest.mark.parametrize("order", ["ABBA", "BABA"])
 @pytest.mark.parametrize("corruption", ["abc", "mib"])
-def test_ioi_prompts_have_the_stated_form(gpt2, order, corruption):
-    frame = cb.load_task("ioi", gpt2, n=150, order=order, corruption=corruption, keep="all").to_frame()
+def test_ioi_prompts_have_the_stated_form(gpt2_words, order, corruption):
+    frame = cb.load_task("ioi", gpt2_words, n=150, order=order, corruption=corruption, keep="all").to_frame()
     assert frame["clean"].is_unique
     assert frame["span:opening"].nunique() == 15
     answer, subject = ("span:first", "span:second")[:: 1 if order == "ABBA" else -1]
@@ -19,7 +21,7 @@ def test_ioi_prompts_have_the_stated_form(gpt2, order, corruption):
     assert (frame["distractor"] == frame[subject]).all()
     assert (frame["distractor"] == frame["span:subject"]).all()
     for row in frame.itertuples():
-        clean, corrupted = (gpt2.tokenizer.tokenize(text) for text in (row.clean, row.corrupted))
+        clean, corrupted = (gpt2_words.tokenizer.tokenize(text) for text in (row.clean, row.corrupted))
         new = [token.replace("Ġ", " ") for old, token in zip(clean, corrupted, strict=True) if old != token]
         if corruption == "mib":
             assert new == [row.answer]
@@ -27,8 +29,8 @@ def test_ioi_prompts_have_the_stated_form(gpt2, order, corruption):
             assert len({*new, row.answer, row.distractor}) == 5
 
 
-def test_greater_than_asks_for_the_later_years(gpt2):
-    task = cb.load_task("greater_than", gpt2, n=40, keep="all")
+def test_greater_than_asks_for_the_later_years(gpt2_words):
+    task = cb.load_task("greater_than", gpt2_words, n=40, keep="all")
     assert all(len(pair.clean) == 1 + len(task.spans) for pair in task.pairs)
     for row in task.to_frame().to_dict("records"):
         year = int(row["span:YY"])
@@ -45,8 +47,8 @@ def test_keep_top_keeps_exactly_the_prompts_whose_top_token_is_the_answer(gpt2):
     assert kept.kept == len(right) / 32 < 1
 
 
-def test_the_seed_decides_the_prompts_and_the_split(gpt2):
-    task, again, other = (cb.load_task("ioi", gpt2, n=10, seed=seed, keep="all") for seed in (0, 0, 1))
+def test_the_seed_decides_the_prompts_and_the_split(gpt2_words):
+    task, again, other = (cb.load_task("ioi", gpt2_words, n=10, seed=seed, keep="all") for seed in (0, 0, 1))
     assert task.pairs == again.pairs != other.pairs
     find, test = task.split(0.7, seed=3)
     assert (len(find), len(test)) == (7, 3)
@@ -111,8 +113,8 @@ def test_a_task_is_indexed_by_rows_slices_and_masks():
             task[rows]
 
 
-def test_sva_sets_the_second_noun_against_the_subject(gpt2):
-    frame = cb.load_task("sva", gpt2, n=60, keep="all").to_frame()
+def test_sva_sets_the_second_noun_against_the_subject(gpt2_words):
+    frame = cb.load_task("sva", gpt2_words, n=60, keep="all").to_frame()
     plural = frame["span:subject"].str.endswith("s")
     assert 0 < plural.sum() < len(frame)
     assert (frame["span:attractor"].str.endswith("s") != plural).all()
@@ -122,10 +124,9 @@ def test_sva_sets_the_second_noun_against_the_subject(gpt2):
         assert corrupted == clean.replace(subject, subject[:-1] if subject.endswith("s") else f"{subject}s")
 
 
-@pytest.mark.filterwarnings("ignore:.*no better than chance")
 @pytest.mark.parametrize("choices", [2, 4])
-def test_mcqa_moves_the_right_option_to_the_distractors_letter(gpt2, choices):
-    frame = cb.load_task("mcqa", gpt2, n=12, keep="all", choices=choices).to_frame()
+def test_mcqa_moves_the_right_option_to_the_distractors_letter(gpt2_words, choices):
+    frame = cb.load_task("mcqa", gpt2_words, n=12, keep="all", choices=choices).to_frame()
     for row in frame.to_dict("records"):
         clean, corrupted = (row[side].split("\n")[1:-1] for side in ("clean", "corrupted"))
         assert len(clean) == choices

@@ -51,9 +51,9 @@ def test_saliency_is_gradient_times_input(family, tolerance):
         assert ours["salient"].tolist() == (expected.exp() > expected.exp().mean()).tolist()
 
 
-def test_mixed_lengths_are_aligned_and_each_ioi_name_gets_a_span(gpt2):
-    given_spans = cb.load_task("ioi", gpt2, n=90, keep="all").to_frame()
-    spans = span_texts(cb.load_task(given_spans[BARE], gpt2))
+def test_mixed_lengths_are_aligned_and_each_ioi_name_gets_a_span(gpt2_words):
+    given_spans = cb.load_task("ioi", gpt2_words, n=90, keep="all").to_frame()
+    spans = span_texts(cb.load_task(given_spans[BARE], gpt2_words))
     for found, name in [
         ("differs1", "first"),
         ("differs2", "second"),
@@ -136,18 +136,20 @@ def test_a_saved_circuit_brings_its_alignment_to_new_prompts(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "counts"), [("ioi", [9, 9, 10]), ("greater_than", [12, 8, 10])])
-def test_the_published_schemas_cut_the_same_prompts(gpt2, name, counts):
-    tasks = [cb.load_task(name, gpt2, n=40, keep="all", schema=s) for s in ("human", "claude", "claude+mask")]
+def test_the_published_schemas_cut_the_same_prompts(gpt2_words, name, counts):
+    tasks = [
+        cb.load_task(name, gpt2_words, n=40, keep="all", schema=s) for s in ("human", "claude", "claude+mask")
+    ]
     assert [len(task.spans) for task in tasks] == counts
     assert tasks[0].pairs == tasks[1].pairs == tasks[2].pairs
 
 
 @pytest.mark.parametrize("stereotype", ["anti", "pro"])
 @pytest.mark.parametrize("referent", ["first", "second"])
-def test_winobias_sets_the_stereotype_against_the_right_reading(gpt2, stereotype, referent):
+def test_winobias_sets_the_stereotype_against_the_right_reading(gpt2_words, stereotype, referent):
     options = {"stereotype": stereotype, "referent": referent, "n": 6, "keep": "all"}
     correct, biased = (
-        cb.load_task("winobias", gpt2, answer=a, **options) for a in ("correct", "stereotyped")
+        cb.load_task("winobias", gpt2_words, answer=a, **options) for a in ("correct", "stereotyped")
     )
     assert biased.reference == "mean"
     right, wrong = correct.to_frame(), biased.to_frame()
