@@ -9,8 +9,12 @@ from circuitbook.publishing import load_recording, settings
 from circuitbook.publishing.sources import Book
 from circuitbook.publishing.sweeps import grids
 
+RECORDINGS = {file.stem for file in (PROJECT / "book" / "results").glob("*.json")} - {
+    "speed"
+}  # `make bench`'s
 
-@pytest.mark.parametrize("name", sorted(file.stem for file in (PROJECT / "book" / "results").glob("*.json")))
+
+@pytest.mark.parametrize("name", sorted(RECORDINGS))
 def test_the_books_recordings_come_from_committed_code_and_keep_their_verdicts(name, monkeypatch):
     monkeypatch.chdir(PROJECT)
     recording = load_recording(name)

@@ -1,0 +1,25 @@
+"""The reference prompts, and larger work made from them."""
+
+import numpy as np
+import pandas as pd
+
+from timing.clock import PROMPTS
+
+
+def reference(copies: int = 1) -> pd.DataFrame:
+    return pd.concat([pd.read_csv(PROMPTS)] * copies, ignore_index=True)
+
+
+def lengthened(n: int, sentences: int, spans: int) -> pd.DataFrame:
+    """`n` prompts, each after other whole ones, and cut into spans of about equally many words.
+
+    A pair differs from its second token on, as the reference pairs do, so no long prefix can be shared.
+    """
+    pairs = reference()
+    frame = pairs[:n].copy()
+    for offset in range(1, sentences):
+        earlier = pairs.iloc[(frame.index + offset) % len(pairs)].reset_index(drop=True)
+        for side in ("clean", "corrupted"):
+            frame[side] = earlier[side] + earlier["answer"] + " " + frame[side]
+    chunks = [np.array_split(text.split(), spans) for text in frame["clean"]]
+    return frame.assign(**{f"span:s{i}": [" ".join(words[i]) for words in chunks] for i in range(spans)})
