@@ -29,7 +29,10 @@ def write_atomically(path: PathLike, content: str | bytes) -> Path:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(content.encode("utf-8") if isinstance(content, str) else content)
+            # A file's name may hold bytes that are not text. Their escapes are valid JSON.
+            partial.write_bytes(
+                content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
+            )
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
