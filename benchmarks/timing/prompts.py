@@ -21,5 +21,6 @@ def lengthened(n: int, sentences: int, spans: int) -> pd.DataFrame:
         earlier = pairs.iloc[(frame.index + offset) % len(pairs)].reset_index(drop=True)
         for side in ("clean", "corrupted"):
             frame[side] = earlier[side] + earlier["answer"] + " " + frame[side]
-    chunks = [np.array_split(text.split(), spans) for text in frame["clean"]]
+    # The last token must have a span of its own.
+    chunks = [[*np.array_split(words[:-1], spans - 1), words[-1:]] for words in frame["clean"].str.split()]
     return frame.assign(**{f"span:s{i}": [" ".join(words[i]) for words in chunks] for i in range(spans)})
