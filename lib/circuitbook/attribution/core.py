@@ -136,10 +136,12 @@ def _within(
     receivers: list[Receivers], at_final: Float[Tensor, "token d"], changes: Float[Tensor, "sender token d"]
 ) -> Float[Tensor, "token edge"]:
     """The scores of the edges inside each position, in the graph's order."""
-    room, per_layer = kernels.Room(changes), (len(changes) - 1) // len(receivers)
+    room, per_layer = kernels.Room(), (len(changes) - 1) // len(receivers)
     blocks = [
         block.flatten(1)
         for index, layer in enumerate(receivers)
         for block in layer.scores(changes, 1 + index * per_layer, room)
     ]
-    return torch.cat([*blocks, (changes.transpose(0, 1) @ at_final[..., None])[..., 0]], dim=1)
+    blocks.append((changes.transpose(0, 1) @ at_final[..., None])[..., 0])
+    shape = (len(at_final), sum(block.shape[1] for block in blocks))
+    return torch.cat(blocks, dim=1, out=kernels.empty(shape, like=changes))

@@ -8,11 +8,12 @@ import torch
 from circuitbook.circuits import names
 from circuitbook.circuits.graph import Graph, graph_for
 from circuitbook.circuits.runner import run_circuit
+from circuitbook.circuits.stream import Workspace
 from circuitbook.circuits.wiring import wire
 from circuitbook.errors import InputError
 from circuitbook.models.model import Model
 from circuitbook.tasks.batches import progress
-from circuitbook.tasks.metrics import Metric, MetricFunction, check_finite, choose_metric
+from circuitbook.tasks.metrics import MetricFunction, check_finite, choose_metric
 from circuitbook.tasks.reference import Runs, run_batches
 from circuitbook.tasks.task import Task, check_pairing
 
@@ -42,12 +43,15 @@ def patch(
     ]
     wide = torch.promote_types(model.dtype, torch.float32)
     effects = torch.empty(len(listed), len(task), dtype=wide, device=model.device)
+    workspace = Workspace()
     with progress("Patching edges", effects.numel(), "run") as bar:
         for runs in run_batches(model, task, batch_size, None):
             assert runs.batch.full_logits is not None
             full = chosen(runs.batch.full_logits, runs.batch)
             for effect, (graph, edge) in zip(effects, located, strict=True):
-                effect[runs.batch.rows] = full - _without(model, graph, edge, runs, chosen)
+                effect[runs.batch.rows] = full - chosen(
+                    _without(model, graph, edge, runs, workspace), runs.batch
+                )
                 bar.update(len(full))
     effects = effects.cpu().double()
     check_finite(effects, "values", model, chosen)
@@ -57,7 +61,9 @@ def patch(
     return frame
 
 
-def _without(model: Model, graph: Graph, edge: torch.Tensor, runs: Runs, metric: Metric) -> torch.Tensor:
+def _without(
+    model: Model, graph: Graph, edge: torch.Tensor, runs: Runs, workspace: Workspace
+) -> torch.Tensor:
     every = torch.arange(len(graph))
     wiring = wire(model, graph, every[every != edge])
-    return metric(run_circuit(model._weights, wiring, runs.batch, runs.reference), runs.batch)
+    return run_circuit(model._weights, wiring, runs.batch, runs.reference, workspace)

@@ -48,7 +48,7 @@ class Receivers:
         layer, narrow = self._layer, self._narrow.flatten(1, 2).transpose(0, 1)
         heads, mlp_reads = len(narrow), written + (0 if layer.parallel else layer.attention.n_heads)
         # One product serves the heads, the MLP and each x̂, so that the changes are read once.
-        readers = room.take(heads + 1 + len(self._units), *changes.shape[1:])
+        readers = room.take(heads + 1 + len(self._units), *changes.shape[1:], like=changes)
         torch.bmm(narrow, layer.attention.folded(layer.attention_norm).flatten(0, 1), out=readers[:heads])
         readers[heads] = self._at_mlp
         torch.stack(self._units, out=readers[heads + 1 :])

@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 import torch
 from jaxtyping import Float
-from scipy import stats
+from scipy.special import stdtrit
 from torch import Tensor
 
 from circuitbook.circuits.circuit import Circuit
@@ -14,6 +14,7 @@ from circuitbook.circuits.origin import fit_task
 from circuitbook.circuits.paper_runner import run_as_paper, wire_as_paper
 from circuitbook.circuits.report import Report
 from circuitbook.circuits.runner import run_circuit
+from circuitbook.circuits.stream import Workspace
 from circuitbook.circuits.wiring import wire
 from circuitbook.errors import InputError, unknown, warn
 from circuitbook.models.model import Model
@@ -98,7 +99,7 @@ def _reports(
     weights, chosen = model._weights, choose_metric(metric, task)
     distinct = list(dict.fromkeys(circuits))
     wirings = [lay_out(model, circuit.graph, circuit._indices) for circuit in distinct]
-    rows, by_batch = [], []
+    rows, by_batch, workspace = [], [], Workspace()
     with progress("Running circuits", len(task) * len(distinct), "run") as bar:
         for batch, clean, reference in run_batches(model, task, batch_size, None):
             del clean  # its logits are in the batch
@@ -107,7 +108,7 @@ def _reports(
             measured = [batch.full_logits, weights.unembed(batch._packing.last(reference.final))]
             measured = [_measure(logits, batch, chosen) for logits in measured]
             for wiring in wirings:
-                measured.append(_measure(run(weights, wiring, batch, reference), batch, chosen))
+                measured.append(_measure(run(weights, wiring, batch, reference, workspace), batch, chosen))
                 bar.update(len(batch.rows))
             rows.append(batch.rows)
             by_batch.append(torch.stack(measured))
@@ -169,7 +170,8 @@ def _check_gap(gap: Float[Tensor, " prompt"], task: Task, metric: Metric) -> Non
         raise InputError(
             f"{cause} unchanged, so no circuit can be judged. Change the reference or the metric."
         )
-    if len(gap) >= FEWEST_TO_JUDGE and gap.mean().abs() < stats.t.ppf(0.975, len(gap) - 1) * stats.sem(gap):
+    count = len(gap)
+    if count >= FEWEST_TO_JUDGE and gap.mean().abs() < stdtrit(count - 1, 0.975) * gap.std() / count**0.5:
         warn(
             f"{cause} about the same on these prompts, so normalized faithfulness divides by noise. "
             "Use more prompts, or ones that the model gets right."

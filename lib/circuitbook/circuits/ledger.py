@@ -17,22 +17,17 @@ Buffers = dict[str, Tensor]
 
 
 class Ledger:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, space: Float[Tensor, "row token d"]) -> None:
+        """`space` needs one row more than will be written."""
         self.written = 0
-        self._capacity = capacity
-        self._buffers: Buffers = {}
+        self._buffers: Buffers = {"rows": space}
         # Each write hands this empty tensor on, so autograd comes to it only after all later reads.
         self._link = torch.empty(0)
 
     def append(self, rows: Float[Tensor, "row token d"]) -> None:
         place = slice(self.written, self.written + len(rows))
-        self._link = _Write.apply(self._link, rows, place, self._opened(rows[0]))
+        self._link = _Write.apply(self._link, rows, place, self._buffers)
         self.written = place.stop
-
-    def _opened(self, row: Tensor) -> Buffers:
-        if not self._buffers:
-            self._buffers["rows"] = kernels.empty((self._capacity + 1, *row.shape), like=row)
-        return self._buffers
 
 
 def mix(
@@ -42,7 +37,7 @@ def mix(
     room: kernels.Room,
 ) -> Float[Tensor, "sum all_tokens d"]:
     """The sums of several ledgers, side by side. Differentiable in gates and rows, but not in the bases."""
-    buffers = [ledger._opened(base) for ledger, base in zip(ledgers, bases, strict=True)]
+    buffers = [ledger._buffers for ledger in ledgers]
     return _Read.apply(buffers, bases, room, *gates, *(ledger._link for ledger in ledgers))
 
 
@@ -69,7 +64,7 @@ class _Read(torch.autograd.Function):
         each_gates, ctx.tokens = inputs[: len(bases)], [len(base) for base in bases]
         ctx.save_for_backward(*each_gates)
         ctx.each_buffers = each_buffers
-        sums = room.take(len(each_gates[0]), sum(ctx.tokens), bases[0].shape[1])
+        sums = room.take(len(each_gates[0]), sum(ctx.tokens), bases[0].shape[1], like=bases[0])
         for buffers, gates, base, out in zip(
             each_buffers, each_gates, bases, sums.split(ctx.tokens, 1), strict=True
         ):

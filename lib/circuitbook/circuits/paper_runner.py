@@ -16,7 +16,7 @@ from torch import Tensor
 
 from circuitbook.circuits.graph import Graph
 from circuitbook.circuits.selection import bundle
-from circuitbook.circuits.stream import Stream
+from circuitbook.circuits.stream import Stream, Workspace
 from circuitbook.circuits.wiring import Wiring, lay_out
 from circuitbook.models.forward import LayerRun, Run, by_head
 from circuitbook.models.layers import Layer, Weights
@@ -31,10 +31,13 @@ def wire_as_paper(model: Model, graph: Graph, edges: Int[Tensor, " edge"]) -> Wi
 
 
 def run_as_paper(
-    weights: Weights, wiring: Wiring, batch: Batch, reference: Run
+    weights: Weights, wiring: Wiring, batch: Batch, reference: Run, workspace: Workspace | None = None
 ) -> Float[Tensor, "batch vocabulary"]:
     packing, graph = batch._packing, wiring.graph
-    stream, residual = Stream(wiring, packing, like=reference.final), packing.pack(weights.embed(batch.clean))
+    stream, residual = (
+        Stream(wiring, packing, reference.final, workspace),
+        packing.pack(weights.embed(batch.clean)),
+    )
     change = stream.gather(residual - reference.embedding, stream.everywhere)
     stream.write(torch.tensor([0]), stream.everywhere, change[None])
     for index, (layer, starred) in enumerate(zip(weights.layers, reference.layers, strict=True)):

@@ -15,11 +15,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuitbook.circuits.stream import Stream
+from circuitbook.circuits.stream import Stream, Workspace
 from circuitbook.circuits.wiring import LayerWiring, Wiring
 from circuitbook.models.forward import LayerRun, Run, by_head
 from circuitbook.models.layers import Attention, Layer, Weights
-from circuitbook.models.packing import Packing
 from circuitbook.tasks.batches import Batch
 
 PerHead = Float[Tensor, "qkv batch head position d_head"]
@@ -28,38 +27,36 @@ CrossingGates = Float[Tensor, "qkv batch head query key"]
 
 
 def run_circuit(
-    weights: Weights, wiring: Wiring, batch: Batch, reference: Run
+    weights: Weights, wiring: Wiring, batch: Batch, reference: Run, workspace: Workspace | None = None
 ) -> Float[Tensor, "batch vocabulary"]:
     """`reference` is packed, as `run_batches` gives it."""
-    packing, spans = batch._packing, wiring.graph.span_of(batch.spans)
-    stream = Stream(wiring, packing, like=reference.final)
-    change = packing.pack(weights.embed(batch.clean)) - reference.embedding
+    stream = Stream(wiring, batch._packing, reference.final, workspace)
+    change = batch._packing.pack(weights.embed(batch.clean)) - reference.embedding
     stream.write(torch.tensor([0]), stream.everywhere, stream.gather(change, stream.everywhere)[None])
     for layer, wires, starred in zip(weights.layers, wiring.layers, reference.layers, strict=True):
         if stream.inhabited(wires.head_outputs):
-            _run_heads(layer, wires, stream, starred, packing, spans)
+            _run_heads(layer, wires, stream, starred, batch)
         if stream.inhabited(wires.mlp_spans):
             _run_mlp(layer, wires, stream, starred)
     logits_receiver = torch.tensor([wiring.graph.n_receivers - 1])
     return weights.unembed(stream.read(logits_receiver, stream.everywhere[-1:], reference.final)[0])
 
 
-def _run_heads(
-    layer: Layer,
-    wires: LayerWiring,
-    stream: Stream,
-    starred: LayerRun,
-    packing: Packing,
-    spans: Int[Tensor, "batch position"],
-) -> None:
+def _run_heads(layer: Layer, wires: LayerWiring, stream: Stream, starred: LayerRun, batch: Batch) -> None:
     attention, heads, outputs = layer.attention, wires.heads, stream.inhabited(wires.head_outputs)
-    qkv = qkv_star = starred.qkv.index_select(2, heads)
+    packing, qkv_star = batch._packing, starred.qkv.index_select(2, heads)
+    qkv = qkv_star
     if inputs := stream.inhabited(wires.head_inputs):
         x = stream.read(wires.head_receivers, inputs, starred.attention_input).unflatten(0, (3, -1))
         live = attention.project_apart(x, layer.attention_norm, heads)
         qkv = stream.scatter(qkv_star, inputs, live.permute(2, 0, 1, 3))
-    base, moved = (by_head(packing.unpack(each)).contiguous() for each in (qkv_star, qkv - qkv_star))
-    z = packing.pack(_attend(attention, base, moved, _token_gates(wires.crossing, spans)).transpose(1, 2))
+    if stream.wiring.graph.spans is None:  # every crossing edge is in
+        q, k, v = by_head(packing.unpack(qkv))
+        z = attention.pattern(q, k) @ v
+    else:
+        base, moved = (by_head(packing.unpack(each)).contiguous() for each in (qkv_star, qkv - qkv_star))
+        z = _attend(attention, base, moved, _token_gates(wires.crossing, batch.spans))
+    z = packing.pack(z.transpose(1, 2))
     change = stream.gather(z - starred.z.index_select(1, heads), outputs)
     if starred.scaled_z is not None:
         change = _after_norm(layer, wires, stream, starred, change)

@@ -12,19 +12,32 @@ from circuitbook.models import kernels
 from circuitbook.models.packing import Packing
 
 
+class Workspace:
+    """Memory that one circuit after another can use, since touching new memory is slow."""
+
+    def __init__(self) -> None:
+        self.changes, self.inputs = kernels.Room(), kernels.Room()
+
+
 class Stream:
     """A span's tokens lie together, so its receivers read its senders in one matrix product.
 
     Spans are the wiring's. The shared tokens belong to none of them, and are never computed.
     """
 
-    def __init__(self, wiring: Wiring, packing: Packing, like: Tensor) -> None:
+    def __init__(self, wiring: Wiring, packing: Packing, like: Tensor, workspace: Workspace | None) -> None:
         self.wiring = wiring
         shared, *live = packing.counts
         self._counts = [shared, *live] if wiring.graph.spans else [shared, sum(live[:-1]), live[-1]]
         self._bounds = list(pairwise(accumulate(self._counts, initial=0)))
-        self._ledgers = [Ledger(gates.shape[1]) for gates in wiring.gates]
-        self._room = kernels.Room(like)
+        self._workspace = workspace or Workspace()
+        rows = [gates.shape[1] + 1 for gates in wiring.gates]
+        sizes = [each * tokens for each, tokens in zip(rows, self._counts, strict=True)]
+        spaces = self._workspace.changes.take(sum(sizes), like.shape[-1], like=like).split(sizes)
+        self._ledgers = [
+            Ledger(space.detach().unflatten(0, (each, tokens)))
+            for space, each, tokens in zip(spaces, rows, self._counts, strict=True)
+        ]
 
     @property
     def everywhere(self) -> list[int]:
@@ -55,7 +68,7 @@ class Stream:
         ledgers = [self._ledgers[span] for span in spans]
         gates = [self.wiring.gates[span][receivers, : self._ledgers[span].written] for span in spans]
         bases = [reference[slice(*self._bounds[span])] for span in spans]
-        room = kernels.Room(reference) if torch.is_grad_enabled() else self._room
+        room = kernels.Room() if torch.is_grad_enabled() else self._workspace.inputs
         return mix(ledgers, gates, bases, room)
 
     def write(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -52,6 +53,7 @@ def forward(
 ) -> Run:
     """`change_z`, if given, takes a layer's index and its heads' outputs, and returns the ones to use.
 
+    A packed run is for each prompt's last logits, so its last MLP writes zeros at the other tokens.
     With `known`, a packed run that has the shared tokens, only the live tokens are given and computed.
     """
     residual, layers = embedding, []
@@ -68,7 +70,11 @@ def forward(
         middle = residual + attention_output
         # An alias, whose gradient is the part through this MLP alone.
         mlp_input = (residual if layer.parallel else middle).view_as(middle)
-        mlp_output = layer.mlp_write(mlp_input)
+        if packing is None or index + 1 < len(weights.layers):
+            mlp_output = layer.mlp_write(mlp_input)
+        else:
+            at_last = layer.mlp_write(packing.last(mlp_input))
+            mlp_output = F.pad(at_last, (0, 0, len(mlp_input) - len(at_last), 0))
         scaled_z = None if written_z is z else written_z
         unnormed_qkv = None if raw_qkv is qkv else raw_qkv
         layers.append(LayerRun(residual, qkv, z, mlp_input, mlp_output, scaled_z, unnormed_qkv))

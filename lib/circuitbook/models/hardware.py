@@ -1,10 +1,14 @@
 """Devices, number formats and the memory at hand."""
 
+import sys
+from pathlib import Path
+
 import psutil
 import torch
 
 from circuitbook.errors import InputError, unknown
 
+CGROUP = Path("/sys/fs/cgroup")
 DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
 
 
@@ -33,4 +37,13 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return psutil.virtual_memory().available
+    return min(psutil.virtual_memory().available, _left_in_container())
+
+
+def _left_in_container() -> int:
+    """A container's limit can be far below its machine's memory. Cached files can be dropped."""
+    try:
+        limit, statistics = ((CGROUP / f"memory.{name}").read_text("ascii") for name in ("max", "stat"))
+        return max(0, int(limit) - int(dict(line.split() for line in statistics.splitlines())["anon"]))
+    except (OSError, ValueError, KeyError):  # not Linux, or no limit
+        return sys.maxsize

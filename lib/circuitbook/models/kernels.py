@@ -55,12 +55,13 @@ def empty(shape: Sequence[int], like: Tensor) -> Tensor:
 
 
 class Room:
-    """Memory for one large result after another. Each `take` may overwrite the one before."""
+    """Memory for one large result after another, all of one dtype. Each `take` may overwrite the one before."""
 
-    def __init__(self, like: Tensor) -> None:
-        self._buffer = like.new_empty(0)
+    def __init__(self) -> None:
+        self._buffer: Tensor | None = None
 
-    def take(self, *shape: int) -> Tensor:
-        if len(self._buffer) < math.prod(shape):
-            self._buffer = empty([math.prod(shape)], like=self._buffer)
+    def take(self, *shape: int, like: Tensor) -> Tensor:
+        if self._buffer is None or len(self._buffer) < math.prod(shape):
+            self._buffer = None  # before its successor is made
+            self._buffer = empty([math.prod(shape)], like)
         return self._buffer[: math.prod(shape)].view(shape).detach()
