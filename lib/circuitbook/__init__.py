@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from circuitbook.errors import InputError, InputWarning
+from circuitbook.imports import collector_paused
 
 if TYPE_CHECKING:
     from circuitbook import steering, views
@@ -109,6 +110,7 @@ _HOMES = {
 }
 
 
+@collector_paused()
 def __getattr__(name: str) -> Any:
     if name in ("steering", "views"):
         return import_module(f"circuitbook.{name}")

@@ -40,10 +40,11 @@ def check_target(task: Task, target: str) -> None:
         )
 
 
-def directions(model: Model, batch: Batch, target: str, seed: int) -> Directions:
+def directions(model: Model, task: Task, batch: Batch, target: str, seed: int) -> Directions:
     """With `unembedding`, Δr alone is replaced. With `random`, noise stands in for the answers' run."""
     weights = model._weights
-    tokens = (batch.answers | batch.distractors).any(0).nonzero()[:, 0]
+    ids = {token for row in batch._rows for token in (*task.pairs[row].answers, *task.pairs[row].distractors)}
+    tokens = torch.tensor(sorted(ids), device=model.device)
     answers, distractors = (
         F.normalize(mask[:, tokens].to(widen(weights.final_norm.weight)), p=1, dim=1)
         for mask in (batch.answers, batch.distractors)
@@ -76,7 +77,7 @@ def _run_alone(model: Model, tokens: Tensor) -> list[Float[Tensor, "token d"]]:
 def _noise(model: Model, batch: Batch, seed: int) -> Float[Tensor, "batch block d"]:
     """Drawn prompt by prompt, so that batching changes nothing."""
     shape = (2 * model.n_layers + 1, model.d_model)
-    drawn = [np.random.default_rng([seed, row]).standard_normal(shape) for row in batch.rows.tolist()]
+    drawn = [np.random.default_rng([seed, row]).standard_normal(shape) for row in batch._rows]
     return torch.from_numpy(np.stack(drawn))
 
 

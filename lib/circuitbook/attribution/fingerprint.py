@@ -33,6 +33,7 @@ from circuitbook.circuits.graph import CHANNELS, Graph, graph_for
 from circuitbook.circuits.origin import origin_of
 from circuitbook.circuits.scores import Scores
 from circuitbook.errors import InputError, unknown, warn, whole_number
+from circuitbook.models.layers import widen
 from circuitbook.models.model import Model
 from circuitbook.tasks import memory
 from circuitbook.tasks.batches import Batch
@@ -91,15 +92,15 @@ def direct_scores(
     """
     check_pairing(model, task)
     graph = graph_for(model, task, positional=False)
-    table = torch.full((len(task), graph.n_senders, 4), torch.nan, dtype=torch.float64)
+    table = widen(model._weights.final_norm.weight).new_full((len(task), graph.n_senders, 4), torch.nan)
     heads = table[:, 1:].unflatten(1, (model.n_layers, -1))[:, :, :-1]
     for found in _gather(model, task, target, whole_number("seed", seed, least=0), batch_size):
-        rows = found.batch.rows.cpu()
-        table[rows, :, 0] = found.direct.cpu().double()
+        rows = found.batch.rows
+        table[rows, :, 0] = found.direct
         values = found.at_last(torch.stack([each.values for each in found.channels], dim=1))
-        heads[rows, ..., 1:] = values.mT.cpu().double()
+        heads[rows, ..., 1:] = values.mT
     index = pd.MultiIndex.from_product([range(len(task)), names.sender_names(graph)], names=["row", "node"])
-    return pd.DataFrame(table.flatten(0, 1).numpy(), index, ["score", *CHANNELS]).reset_index()
+    return pd.DataFrame(table.flatten(0, 1).cpu().double().numpy(), index, ["score", *CHANNELS]).reset_index()
 
 
 def _gather(model: Model, task: Task, target: str, seed: int, batch_size: int | None) -> Iterator[Evidence]:
@@ -110,7 +111,7 @@ def _gather(model: Model, task: Task, target: str, seed: int, batch_size: int | 
 
 def _evidence(model: Model, task: Task, target: str, seed: int, runs: Runs) -> Evidence:
     weights, batch, (clean, reference) = model._weights, runs.batch, runs.padded()
-    found = directions(model, batch, target, seed)
+    found = directions(model, task, batch, target, seed)
     changes = sender_changes(weights, clean, reference, by_prompt=True).transpose(0, 1)
     last = changes[torch.arange(len(batch.rows), device=model.device), :, batch.lengths - 1]
     channels = [

@@ -55,7 +55,7 @@ def empty(shape: Sequence[int], like: Tensor) -> Tensor:
 
 
 class Room:
-    """Memory for one large result after another, all of one dtype. Each `take` may overwrite the one before."""
+    """Memory for one large result after another, of one dtype. Each `take` may overwrite the last."""
 
     def __init__(self) -> None:
         self._buffer: Tensor | None = None

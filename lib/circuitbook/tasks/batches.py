@@ -34,6 +34,7 @@ class Batch:
     spans: Int[Tensor, "batch position"]
     answers: Bool[Tensor, "batch vocabulary"]
     distractors: Bool[Tensor, "batch vocabulary"]
+    _rows: Sequence[int]  # on the host
     _packing: Packing
     full_logits: Float[Tensor, "batch vocabulary"] | None = None
 
@@ -87,6 +88,7 @@ def make_batch(model: Model, task: Task, rows: Sequence[int]) -> Batch:
         spans=padded(spans),
         answers=mask([pair.answers for pair in pairs]),
         distractors=mask([pair.distractors for pair in pairs]),
+        _rows=rows,
         _packing=Packing(places.to(model.device), tokens.to(model.device), by_span),
     )
 

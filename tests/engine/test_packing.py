@@ -1,0 +1,62 @@
+"""Tokens that a pair has in common are computed once, and that changes no result."""
+
+import warnings
+
+import oracle
+import pandas as pd
+import pytest
+import tiny
+import torch
+from torch.testing import assert_close
+
+import circuitbook as cb
+from circuitbook.tasks import batches
+
+# Two prompts begin alike and part, one repeats those tokens after another, and one differs only at its end.
+PAIRS = [
+    ("w1 w2|w3 w4|w5", "w1 w2 t3 w4 w5"),
+    ("w1|w2 w6 w7|w5", "w1 w2 w6 t7 w5"),
+    ("w9 w2|w6|w8", "w9 w2 w6 t8"),
+    ("w1 w2|w3|w4", "t1 w2 w3 w4"),
+]
+
+
+def task_with_beginnings(model, **options):
+    rows = [
+        {"clean": clean.replace("|", " "), "corrupted": corrupted, "answer": " w1", "distractor": " w2"}
+        | dict(zip(["span:a", "span:b", "span:end"], clean.split("|"), strict=True))
+        for clean, corrupted in PAIRS
+    ]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cb.InputWarning)
+        return cb.load_task(pd.DataFrame(rows), model, **options)
+
+
+def test_a_beginning_is_packed_once_and_padding_never():
+    model = tiny.model("gpt2")
+    batch = batches.make_batch(model, task_with_beginnings(model), range(4))
+    packing, real = batch._packing, torch.arange(6) < batch.lengths[:, None]
+    assert packing.counts == (7, 2, 4, 4)  # shared: the start, w1 w2 w6, and w9 w2 w6
+    for prompts in (batch.clean, batch.corrupted):
+        assert torch.equal(packing.unpack(packing.pack(prompts))[real], prompts[real])
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gemma2", "qwen3"])
+@pytest.mark.parametrize("positional", [False, True])
+def test_circuits_run_as_the_definitions_say_after_a_shared_beginning(family, positional):
+    model, module = tiny.model(family), tiny.transformer(family)
+    task = task_with_beginnings(model)
+    circuit = tiny.random_circuit(model, task, positional, 0.5)
+    expected = oracle.circuit_logits(module, task, circuit.edges, positional)
+    assert_close(cb.evaluate(model, task, circuit).logits, expected, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "qwen3"])
+@pytest.mark.parametrize("method", ["peap", "peap-ig", "fingerprint"])
+def test_sharing_changes_no_score(family, method, monkeypatch):
+    model = tiny.model(family)
+    task = task_with_beginnings(model)
+    shared = cb.attribute(model, task, method)._values
+    monkeypatch.setattr(batches, "_shared_tokens", lambda task, pair: int(task.start_token is not None))
+    assert shared.abs().max() > 1e-3
+    assert_close(shared, cb.attribute(model, task, method, batch_size=1)._values, atol=1e-10, rtol=0)
