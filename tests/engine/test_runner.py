@@ -111,7 +111,10 @@ def test_the_runner_is_differentiable_in_its_gates(positional, family):
 
     def run(gates):
         return run_circuit(
-            model._weights, wire(model, circuit.graph, circuit._indices, gates), batch, reference
+            model._weights,
+            wire(model, circuit.graph, circuit._indices, task.reference, gates),
+            batch,
+            reference,
         )
 
     gates = torch.rand(len(circuit), dtype=torch.float64, generator=torch.Generator().manual_seed(0))

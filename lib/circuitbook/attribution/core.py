@@ -10,7 +10,9 @@ An edge from sender u to receiver r scores (y_u − y*_u) · ∂M/∂(input of r
 Integrated gradients repeat step 2 at points between the two embeddings, and go on with the mean.
 """
 
+import math
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
@@ -28,6 +30,8 @@ from circuitbook.tasks.batches import Batch
 from circuitbook.tasks.metrics import Metric
 from circuitbook.tasks.reference import Runs, run_batches
 from circuitbook.tasks.task import Task
+
+CPU_TOKENS = 160  # whose senders' changes are held at a time
 
 
 class TokenScores(NamedTuple):
@@ -72,7 +76,7 @@ def _score_batch(
     through = None if estimate is None else crossing.zeros(weights, batch, at_final)
     for point in points:
         run = _run_at(weights, runs, point)
-        gradients = _backward(weights, run, batch, metric, weight=1 / len(points))
+        gradients = _backward(weights, run, batch, metric, len(points))
         run = _live(run, runs)
         for index, layer in enumerate(receivers):
             layer.add(run.layers[index], gradients.qkv[index], gradients.mlp_input[index])
@@ -80,8 +84,7 @@ def _score_batch(
         if estimate is not None and through is not None:
             crossing.add_every_layer(through, estimate, weights, run, gradients.z, runs)
         del run, gradients
-    changes = sender_changes(weights, clean, _live(reference, runs))
-    return TokenScores(batch, _within(receivers, at_final, changes), through)
+    return TokenScores(batch, _within(weights, receivers, at_final, clean, _live(reference, runs)), through)
 
 
 def _live(run: Run, runs: Runs) -> Run:
@@ -98,19 +101,18 @@ def _run_at(weights: Weights, runs: Runs, point: float) -> Run:
         return forward(weights, embedding, packing=batch._packing, known=reference)
 
 
-def _backward(weights: Weights, run: Run, batch: Batch, metric: Metric, weight: float) -> Gradients:
+def _backward(weights: Weights, run: Run, batch: Batch, metric: Metric, steps: int) -> Gradients:
+    """One step's share of the mean gradient, at the live tokens."""
     with torch.enable_grad():
-        total = metric.total(weights.unembed(batch._packing.last(run.final)), batch)
+        total = metric.total(weights.unembed(batch._packing.last(run.final)), batch) / steps
     wanted = [tensor for layer in run.layers for tensor in (layer.raw_qkv, layer.z, layer.mlp_input)]
     live = sum(batch._packing.counts[1:])
-    *found, final = (
-        widen(each[-live:]) * weight for each in torch.autograd.grad(total, [*wanted, run.final])
-    )
+    *found, final = (widen(each[-live:]) for each in torch.autograd.grad(total, [*wanted, run.final]))
     return Gradients(found[0::3], found[1::3], found[2::3], final)
 
 
 def sender_changes(
-    weights: Weights, clean: Run, reference: Run, *, by_prompt: bool = False
+    weights: Weights, clean: Run, reference: Run, *, by_prompt: bool = False, room: kernels.Room | None = None
 ) -> Float[Tensor, "sender *token d"]:
     """What each sender adds to the stream in the clean run, less what it adds in the reference.
 
@@ -120,28 +122,43 @@ def sender_changes(
     per_layer = weights.layers[0].attention.n_heads + 1
     shape = list(embedding.shape)
     shape.insert(int(by_prompt), 1 + len(weights.layers) * per_layer)
-    changes = kernels.empty(shape, like=embedding).transpose(0, int(by_prompt))
+    changes = (room or kernels.Room()).take(*shape, like=embedding).transpose(0, int(by_prompt))
     changes[0] = embedding
     blocks = changes[1:].split(per_layer)
     for layer, block, live, starred in zip(
         weights.layers, blocks, clean.layers, reference.layers, strict=True
     ):
         z = (widen(live.written_z) - widen(starred.written_z)).flatten(0, -3).transpose(0, 1)
-        block[:-1] = layer.head_writes(z).unflatten(1, embedding.shape[:-1])
-        block[-1] = widen(live.mlp_output) - widen(starred.mlp_output)
+        if by_prompt:
+            block[:-1] = layer.head_writes(z).unflatten(1, embedding.shape[:-1])
+        else:
+            layer.head_writes(z, out=block[:-1].flatten(1, -2))
+        torch.sub(widen(live.mlp_output), widen(starred.mlp_output), out=block[-1])
     return changes
 
 
 def _within(
-    receivers: list[Receivers], at_final: Float[Tensor, "token d"], changes: Float[Tensor, "sender token d"]
+    weights: Weights,
+    receivers: list[Receivers],
+    at_final: Float[Tensor, "token d"],
+    clean: Run,
+    reference: Run,
 ) -> Float[Tensor, "token edge"]:
     """The scores of the edges inside each position, in the graph's order."""
-    room, per_layer = kernels.Room(), (len(changes) - 1) // len(receivers)
-    blocks = [
-        block.flatten(1)
-        for index, layer in enumerate(receivers)
-        for block in layer.scores(changes, 1 + index * per_layer, room)
-    ]
-    blocks.append((changes.transpose(0, 1) @ at_final[..., None])[..., 0])
-    shape = (len(at_final), sum(block.shape[1] for block in blocks))
-    return torch.cat(blocks, dim=1, out=kernels.empty(shape, like=changes))
+    per_layer, tokens = weights.layers[0].attention.n_heads + 1, len(at_final)
+    for_changes, for_readers, scores = kernels.Room(), kernels.Room(), None
+    size = math.ceil(tokens / math.ceil(tokens / CPU_TOKENS)) if at_final.is_cpu else tokens
+    for some in (slice(start, start + size) for start in range(0, tokens, size)):
+        here = (map_runs(itemgetter(some), run) for run in (clean, reference))
+        changes = sender_changes(weights, *here, room=for_changes)
+        blocks = [
+            block.flatten(1)
+            for index, layer in enumerate(receivers)
+            for block in layer.scores(some, changes, 1 + index * per_layer, for_readers)
+        ]
+        blocks.append((changes.transpose(0, 1) @ at_final[some, :, None])[..., 0])
+        if scores is None:
+            scores = kernels.empty((tokens, sum(block.shape[1] for block in blocks)), like=changes)
+        torch.cat(blocks, dim=1, out=scores[some])
+    assert scores is not None
+    return scores

@@ -1,14 +1,16 @@
 """EAP, PEAP and their integrated forms: the core's token-level scores, summed by span."""
 
+from functools import partial
+
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuitbook.attribution.core import TokenScores, token_scores
 from circuitbook.attribution.shards import mean_by_shard
 from circuitbook.circuits.graph import Graph
 from circuitbook.circuits.origin import origin_of
-from circuitbook.circuits.scores import Scores
+from circuitbook.circuits.scores import SHARDS, Scores
 from circuitbook.errors import InputError, warn
 from circuitbook.models.model import Model
 from circuitbook.tasks.metrics import Metric, check_finite, kl
@@ -28,8 +30,8 @@ def gradient_scores(
         check_has_gradient(metric, method)
     crossings = graph.spans is not None
     each_batch = token_scores(model, task, metric, steps=steps, crossings=crossings, batch_size=batch_size)
-    by_span = map(lambda each: (each.batch.rows, sum_by_span(graph, each)), each_batch)  # keeps no batch
-    means, sizes = mean_by_shard(by_span, len(task))
+    by_shard = map(partial(sum_by_shard, graph), each_batch)  # which keeps no batch while the next is scored
+    means, sizes = mean_by_shard(by_shard, len(task))
     check_finite(means, "scores", model, metric)
     if not means.any():
         warn(f"Every score is zero: the {task.reference} reference does not move {metric.name} here.")
@@ -45,15 +47,21 @@ def check_has_gradient(metric: Metric, method: str) -> None:
         )
 
 
-def sum_by_span(graph: Graph, scores: TokenScores) -> Float[Tensor, "batch edge"]:
+def sum_by_shard(
+    graph: Graph, scores: TokenScores
+) -> tuple[Int[Tensor, " shard"], Float[Tensor, "shard edge"]]:
     """An edge's score is the signed sum over the token-level edges that it covers."""
-    packing, spans = scores.batch._packing, graph.span_of(scores.batch.spans)
-    prompts = torch.arange(len(spans), device=spans.device)[:, None]
-    cells = packing.pack(prompts * graph.n_spans + spans - 1, live=True)
-    within = scores.within.new_zeros(len(spans) * graph.n_spans, scores.within.shape[1])
-    within = within.index_add_(0, cells, scores.within).view(len(spans), -1)
+    batch, spans = scores.batch, graph.span_of(scores.batch.spans)
+    present, shard_of = (
+        each.to(spans.device) for each in (torch.tensor(batch._rows) % SHARDS).unique(return_inverse=True)
+    )
+    cells = batch._packing.pack(shard_of[:, None] * graph.n_spans + spans - 1, live=True)
+    within = scores.within.new_zeros(len(present) * graph.n_spans, scores.within.shape[1])
+    within = within.index_add_(0, cells, scores.within).view(len(present), -1)
     if scores.crossing is None:
-        return within
+        return present, within
     members = (spans[..., None] == torch.arange(graph.n_spans + 1, device=spans.device)).to(within)
-    summed = [torch.einsum("bhcqk,bqt,bks->bhcts", layer, members, members) for layer in scores.crossing]
-    return torch.cat([within, *(each[:, :, *graph.crossings.T].flatten(1) for each in summed)], dim=1)
+    by_span = (torch.einsum("bhcqk,bqt,bks->bhcts", layer, members, members) for layer in scores.crossing)
+    crossing = torch.cat([each[:, :, *graph.crossings.T].flatten(1) for each in by_span], dim=1)
+    summed = crossing.new_zeros(len(present), crossing.shape[1]).index_add_(0, shard_of, crossing)
+    return present, torch.cat([within, summed], dim=1)

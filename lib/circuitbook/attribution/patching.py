@@ -50,7 +50,7 @@ def patch(
             full = chosen(runs.batch.full_logits, runs.batch)
             for effect, (graph, edge) in zip(effects, located, strict=True):
                 effect[runs.batch.rows] = full - chosen(
-                    _without(model, graph, edge, runs, workspace), runs.batch
+                    _without(model, task, graph, edge, runs, workspace), runs.batch
                 )
                 bar.update(len(full))
     effects = effects.cpu().double()
@@ -62,8 +62,8 @@ def patch(
 
 
 def _without(
-    model: Model, graph: Graph, edge: torch.Tensor, runs: Runs, workspace: Workspace
+    model: Model, task: Task, graph: Graph, edge: torch.Tensor, runs: Runs, workspace: Workspace
 ) -> torch.Tensor:
     every = torch.arange(len(graph))
-    wiring = wire(model, graph, every[every != edge])
+    wiring = wire(model, graph, every[every != edge], task.reference)
     return run_circuit(model._weights, wiring, runs.batch, runs.reference, workspace)

@@ -41,18 +41,19 @@ class Receivers:
         self._narrow, self._at_mlp = narrow.add_(self._narrow), at_mlp + self._at_mlp
 
     def scores(
-        self, changes: Float[Tensor, "sender token d"], written: int, room: kernels.Room
+        self, tokens: slice, changes: Float[Tensor, "sender token d"], written: int, room: kernels.Room
     ) -> tuple[Float[Tensor, "token qkv_head sender"], Float[Tensor, "token 1 sender"]]:
-        """The heads' scores and the MLP's. `written` senders come before this layer."""
-        assert isinstance(self._narrow, Tensor)
-        layer, narrow = self._layer, self._narrow.flatten(1, 2).transpose(0, 1)
+        """The heads' scores and the MLP's, at some tokens. `written` senders come before this layer."""
+        assert isinstance(self._narrow, Tensor) and isinstance(self._at_mlp, Tensor)
+        layer, narrow = self._layer, self._narrow[tokens].flatten(1, 2).transpose(0, 1)
         heads, mlp_reads = len(narrow), written + (0 if layer.parallel else layer.attention.n_heads)
         # One product serves the heads, the MLP and each x̂, so that the changes are read once.
         readers = room.take(heads + 1 + len(self._units), *changes.shape[1:], like=changes)
         torch.bmm(narrow, layer.attention.folded(layer.attention_norm).flatten(0, 1), out=readers[:heads])
-        readers[heads] = self._at_mlp
-        torch.stack(self._units, out=readers[heads + 1 :])
+        readers[heads] = self._at_mlp[tokens]
+        torch.stack([unit[tokens] for unit in self._units], out=readers[heads + 1 :])
         products = (changes[:mlp_reads].transpose(0, 1) @ readers.permute(1, 2, 0)).mT
         straight, mlp, with_units = products.split([heads, 1, len(self._units)], dim=1)
-        along = torch.stack(self._along, dim=-1)
-        return straight[..., :written].baddbmm(along, with_units[..., :written], alpha=-1), mlp
+        along = torch.stack([each[tokens] for each in self._along], dim=-1)
+        straight.mT.baddbmm_(with_units.mT, along.mT, alpha=-1)
+        return straight[..., :written], mlp

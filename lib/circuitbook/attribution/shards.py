@@ -12,7 +12,7 @@ from circuitbook.circuits.scores import SHARDS
 def mean_by_shard(
     batches: Iterable[tuple[Int[Tensor, " batch"], Float[Tensor, "batch edge"]]], prompts: int
 ) -> tuple[Float[Tensor, "shard edge"], Int[Tensor, " shard"]]:
-    """The shards' means, on the CPU, and their sizes. A batch is its prompts' rows and their scores."""
+    """The shards' means, on the CPU, and their sizes. A batch is rows, or shards, with their scores."""
     sizes, totals = torch.bincount(torch.arange(prompts) % SHARDS), None
     for rows, scores in batches:
         if totals is None:

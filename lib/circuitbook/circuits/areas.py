@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from circuitbook.circuits.circuit import Circuit
 from circuitbook.circuits.evaluation import faithfulness_curve
 from circuitbook.circuits.report import Report, percentile_interval
 from circuitbook.circuits.scores import Scores
@@ -94,7 +95,7 @@ def areas(
     if not isinstance(scores, Scores):
         raise InputError(f"Expected scores, not a {type(scores).__name__}. Pass what cb.attribute returns.")
     rankings = ["magnitude", "signed"] if signed else ["magnitude"]
-    circuits = {
+    circuits: dict[object, Circuit] = {
         (ranking, share): scores.top(int(share * len(scores)), signed=ranking == "signed")
         for ranking in rankings
         for share in SHARES

@@ -98,7 +98,7 @@ def _reports(
     lay_out, run = RUNNERS[runner]
     weights, chosen = model._weights, choose_metric(metric, task)
     distinct = list(dict.fromkeys(circuits))
-    wirings = [lay_out(model, circuit.graph, circuit._indices) for circuit in distinct]
+    wirings = [lay_out(model, circuit.graph, circuit._indices, task.reference) for circuit in distinct]
     rows, by_batch, workspace = [], [], Workspace()
     with progress("Running circuits", len(task) * len(distinct), "run") as bar:
         for batch, clean, reference in run_batches(model, task, batch_size, None):
@@ -181,7 +181,7 @@ def _check_gap(gap: Float[Tensor, " prompt"], task: Task, metric: Metric) -> Non
 @torch.no_grad()
 def _logits(model: Model, task: Task, circuit: Circuit, batch_size: int | None, runner: str) -> Tensor:
     lay_out, run = RUNNERS[runner]
-    wiring = lay_out(model, circuit.graph, circuit._indices)
+    wiring = lay_out(model, circuit.graph, circuit._indices, task.reference)
     wide = torch.promote_types(model.dtype, torch.float32)
     logits = torch.empty(len(task), model.d_vocab, dtype=wide, device=model.device)
     reference = reference_runner(model, task, batch_size)

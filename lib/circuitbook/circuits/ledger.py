@@ -29,16 +29,11 @@ class Ledger:
         self._link = _Write.apply(self._link, rows, place, self._buffers)
         self.written = place.stop
 
-
-def mix(
-    ledgers: list[Ledger],
-    gates: list[Float[Tensor, "sum row"]],
-    bases: list[Float[Tensor, "token d"]],
-    room: kernels.Room,
-) -> Float[Tensor, "sum all_tokens d"]:
-    """The sums of several ledgers, side by side. Differentiable in gates and rows, but not in the bases."""
-    buffers = [ledger._buffers for ledger in ledgers]
-    return _Read.apply(buffers, bases, room, *gates, *(ledger._link for ledger in ledgers))
+    def mix(
+        self, gates: Float[Tensor, "sum row"], base: Float[Tensor, "token d"], room: kernels.Room
+    ) -> Float[Tensor, "sum token d"]:
+        """Differentiable in the gates and the rows, but not in `base`."""
+        return _Read.apply(self._link, gates, base, self._buffers, room)
 
 
 class _Write(torch.autograd.Function):
@@ -59,30 +54,21 @@ class _Write(torch.autograd.Function):
 class _Read(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, each_buffers: list[Buffers], bases: list[Tensor], room: kernels.Room, *inputs: Tensor
+        ctx: Any, link: Tensor, gates: Tensor, base: Tensor, buffers: Buffers, room: kernels.Room
     ) -> Tensor:
-        each_gates, ctx.tokens = inputs[: len(bases)], [len(base) for base in bases]
-        ctx.save_for_backward(*each_gates)
-        ctx.each_buffers = each_buffers
-        sums = room.take(len(each_gates[0]), sum(ctx.tokens), bases[0].shape[1], like=bases[0])
-        for buffers, gates, base, out in zip(
-            each_buffers, each_gates, bases, sums.split(ctx.tokens, 1), strict=True
-        ):
-            # The base borrows the first free row, which spares a pass over the sums.
-            rows = buffers["rows"][: gates.shape[1] + 1]
-            rows[-1] = base
-            torch.mm(F.pad(gates, (0, 1), value=1), rows.flatten(1), out=out.flatten(1))
+        ctx.save_for_backward(gates)
+        ctx.buffers = buffers
+        # The base borrows the first free row, which spares a pass over the sums.
+        rows, sums = buffers["rows"][: gates.shape[1] + 1], room.take(len(gates), *base.shape, like=base)
+        rows[-1] = base
+        torch.mm(F.pad(gates, (0, 1), value=1), rows.flatten(1), out=sums.flatten(1))
         return sums
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        at_gates = []
-        for buffers, gates, part in zip(
-            ctx.each_buffers, ctx.saved_tensors, gradient.split(ctx.tokens, 1), strict=True
-        ):
-            if "gradients" not in buffers:
-                buffers["gradients"] = torch.zeros_like(buffers["rows"])
-            rows, at_rows = (buffers[name][: gates.shape[1]].flatten(1) for name in ("rows", "gradients"))
-            at_rows.addmm_(gates.T, part.flatten(1))
-            at_gates.append(part.flatten(1) @ rows.T)
-        return None, None, None, *at_gates, *(torch.empty(0) for _ in at_gates)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+        (gates,), buffers = ctx.saved_tensors, ctx.buffers
+        if "gradients" not in buffers:
+            buffers["gradients"] = torch.zeros_like(buffers["rows"])
+        rows, at_rows = (buffers[name][: gates.shape[1]].flatten(1) for name in ("rows", "gradients"))
+        at_rows.addmm_(gates.T, gradient.flatten(1))
+        return torch.empty(0), gradient.flatten(1) @ rows.T, None, None, None

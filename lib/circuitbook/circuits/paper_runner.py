@@ -26,8 +26,8 @@ from circuitbook.tasks.batches import Batch
 Residual = Float[Tensor, "token d"]
 
 
-def wire_as_paper(model: Model, graph: Graph, edges: Int[Tensor, " edge"]) -> Wiring:
-    return lay_out(model, graph, bundle(graph, edges))
+def wire_as_paper(model: Model, graph: Graph, edges: Int[Tensor, " edge"], reference: str) -> Wiring:
+    return lay_out(model, graph, bundle(graph, edges), reference)
 
 
 def run_as_paper(
@@ -54,30 +54,34 @@ def run_as_paper(
         if spans := stream.inhabited(wires.mlp_spans):
             stream.write(wires.mlp_sender, spans, stream.gather(output - starred.mlp_output, spans)[None])
         residual = middle + output
-    final = stream.read(torch.tensor([graph.n_receivers - 1]), stream.everywhere[-1:], reference.final)
-    return weights.unembed(final[0])
+    logits_receiver = torch.tensor([graph.n_receivers - 1])
+    return weights.unembed(stream.read_one(logits_receiver, stream.everywhere[-1:], reference.final))
 
 
 def _read(stream: Stream, receiver: Int[Tensor, " 1"], starred: Residual, live: Residual) -> Residual:
     """A receiver's input: patched in the spans where it is in the circuit, and live elsewhere."""
-    spans = stream.inhabited(stream.wiring.receives[:, receiver].nonzero()[:, 0].tolist())
-    return stream.scatter(live, spans, stream.read(receiver, spans, starred)[0]) if spans else live
+    inputs = live.clone()
+    for span in stream.inhabited(stream.wiring.receives[:, receiver].nonzero()[:, 0].tolist()):
+        inputs[stream.tokens[span]] = stream.read(receiver, span, starred)[0]
+    return inputs
 
 
 def _project(
     layer: Layer, index: int, stream: Stream, live: Residual, starred: LayerRun
 ) -> Float[Tensor, "token qkv head d_head"]:
-    graph, qkv = stream.wiring.graph, layer.attention.project(layer.attention_norm(live))
-    first = graph.head_receiver(index)
-    patched = stream.wiring.receives[:, first : first + graph.n_heads]
-    spans, heads = stream.inhabited(patched.any(1).nonzero()[:, 0].tolist()), patched.any(0).nonzero()[:, 0]
-    if not spans:
-        return qkv
-    inputs = stream.read(first + heads, spans, starred.attention_input)[None]
-    apart = layer.attention.project_apart(inputs, layer.attention_norm, heads.to(qkv.device))
-    rows, where = stream.gather(qkv, spans), patched[stream.span_of_tokens(spans)][:, heads].to(qkv.device)
-    rows[:, :, heads] = torch.where(where[:, None, :, None], apart.permute(2, 0, 1, 3), rows[:, :, heads])
-    return stream.scatter(qkv, spans, rows)
+    attention, norm, first = layer.attention, layer.attention_norm, stream.wiring.graph.head_receiver(index)
+    raw, patched = (
+        attention.project_raw(norm(live)),
+        stream.wiring.receives[:, first : first + attention.n_heads],
+    )
+    if spans := stream.inhabited(patched.any(1).nonzero()[:, 0].tolist()):
+        weights, offsets = (each.transpose(0, 1) for each in (attention.folded(norm), attention.offset(norm)))
+        for span in spans:
+            heads = patched[span].nonzero()[:, 0]
+            inputs = stream.read(first + heads, span, starred.attention_input)
+            apart = norm.then(inputs, weights[heads].flatten(1, 2), offsets[heads].flatten(1))
+            raw[stream.tokens[span], :, heads] = apart.unflatten(-1, (3, -1)).permute(1, 2, 0, 3)
+    return attention.normalise(raw, dim=1)
 
 
 def _kept(

@@ -135,7 +135,10 @@ def _divergence(
 ) -> Float[Tensor, ""]:
     # Closed or disconnected edges have no gradient, so leaving them out changes nothing.
     running = torch.isin(pool, selection.prune(graph, pool[gates > 0], task.reference))
-    wiring, metric = wire(model, graph, pool[running], gates[running]), choose_metric("kl", task)
+    wiring, metric = (
+        wire(model, graph, pool[running], task.reference, gates[running]),
+        choose_metric("kl", task),
+    )
     loss = -metric(run_circuit(model._weights, wiring, batch, reference), batch).mean()
     check_finite(loss, "values", model, metric)
     return loss

@@ -21,6 +21,8 @@ from circuitbook.models.forward import LayerRun, Run, by_head
 from circuitbook.models.layers import Attention, Layer, Weights
 from circuitbook.tasks.batches import Batch
 
+MOST = 0.7
+
 PerHead = Float[Tensor, "qkv batch head position d_head"]
 ByToken = Float[Tensor, "token head d_head"]
 CrossingGates = Float[Tensor, "qkv batch head query key"]
@@ -39,21 +41,17 @@ def run_circuit(
         if stream.inhabited(wires.mlp_spans):
             _run_mlp(layer, wires, stream, starred)
     logits_receiver = torch.tensor([wiring.graph.n_receivers - 1])
-    return weights.unembed(stream.read(logits_receiver, stream.everywhere[-1:], reference.final)[0])
+    return weights.unembed(stream.read_one(logits_receiver, stream.everywhere[-1:], reference.final))
 
 
 def _run_heads(layer: Layer, wires: LayerWiring, stream: Stream, starred: LayerRun, batch: Batch) -> None:
     attention, heads, outputs = layer.attention, wires.heads, stream.inhabited(wires.head_outputs)
-    packing, qkv_star = batch._packing, starred.qkv.index_select(2, heads)
-    qkv = qkv_star
-    if inputs := stream.inhabited(wires.head_inputs):
-        x = stream.read(wires.head_receivers, inputs, starred.attention_input).unflatten(0, (3, -1))
-        live = attention.project_apart(x, layer.attention_norm, heads)
-        qkv = stream.scatter(qkv_star, inputs, live.permute(2, 0, 1, 3))
+    packing, qkv = batch._packing, _project(layer, wires, stream, starred)
     if stream.wiring.graph.spans is None:  # every crossing edge is in
         q, k, v = by_head(packing.unpack(qkv))
         z = attention.pattern(q, k) @ v
     else:
+        qkv_star = starred.qkv.index_select(2, heads)
         base, moved = (by_head(packing.unpack(each)).contiguous() for each in (qkv_star, qkv - qkv_star))
         z = _attend(attention, base, moved, _token_gates(wires.crossing, batch.spans))
     z = packing.pack(z.transpose(1, 2))
@@ -61,6 +59,25 @@ def _run_heads(layer: Layer, wires: LayerWiring, stream: Stream, starred: LayerR
     if starred.scaled_z is not None:
         change = _after_norm(layer, wires, stream, starred, change)
     stream.write(wires.head_senders, outputs, layer.head_writes(change.transpose(0, 1), heads))
+
+
+def _project(
+    layer: Layer, wires: LayerWiring, stream: Stream, starred: LayerRun
+) -> Float[Tensor, "token qkv head d_head"]:
+    """The heads' q, k and v, each from an input of its own. Those that nothing reads stay the reference's."""
+    attention, norm = layer.attention, layer.attention_norm
+    raw = starred.raw_qkv.index_select(2, wires.heads).flatten(1, 2)
+    if spans := stream.inhabited(wires.head_inputs):
+        weights = attention.folded(norm, wires.heads).flatten(0, 1)
+        offsets = attention.offset(norm)[:, wires.heads].flatten(0, 1)
+        for span in spans:
+            # Picking weights copies them, which pays only if it leaves many out.
+            some = (
+                wires.head_inputs[span] if len(wires.head_inputs[span]) < MOST * len(weights) else slice(None)
+            )
+            inputs = stream.read(wires.head_receivers[some], span, starred.attention_input)
+            raw[stream.tokens[span], some] = norm.then(inputs, weights[some], offsets[some]).transpose(0, 1)
+    return attention.normalise(raw.unflatten(1, (3, -1)), dim=1)
 
 
 def _after_norm(
@@ -93,5 +110,5 @@ def _token_gates(
 
 def _run_mlp(layer: Layer, wires: LayerWiring, stream: Stream, starred: LayerRun) -> None:
     spans = stream.inhabited(wires.mlp_spans)
-    output = layer.mlp_write(stream.read(wires.mlp_receiver, spans, starred.mlp_input))
-    stream.write(wires.mlp_sender, spans, output - stream.gather(starred.mlp_output, spans))
+    output = layer.mlp_write(stream.read_one(wires.mlp_receiver, spans, starred.mlp_input))
+    stream.write(wires.mlp_sender, spans, (output - stream.gather(starred.mlp_output, spans))[None])

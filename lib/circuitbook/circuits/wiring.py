@@ -24,7 +24,7 @@ class LayerWiring(NamedTuple):
     heads: Int[Tensor, " head"]
     head_receivers: Int[Tensor, " qkv_head"]
     head_senders: Int[Tensor, " head"]
-    head_inputs: list[int]
+    head_inputs: dict[int, Int[Tensor, " input"]]  # for each span, places in `head_receivers`
     head_outputs: list[int]
     crossing: Float[Tensor, "head qkv target source"]
     mlp_receiver: Int[Tensor, " 1"]
@@ -42,13 +42,17 @@ class Wiring(NamedTuple):
 
 
 def wire(
-    model: Model, graph: Graph, edges: Int[Tensor, " edge"], gates: Float[Tensor, " edge"] | None = None
+    model: Model,
+    graph: Graph,
+    edges: Int[Tensor, " edge"],
+    reference: str,
+    gates: Float[Tensor, " edge"] | None = None,
 ) -> Wiring:
     """Lay out `edges` for the strict runner, each open as far as its gate says; by default fully."""
     if model._weights.heads_share_a_scale:
         kept = ~_leaves_a_stray_head(graph, edges)
         edges, gates = edges[kept], None if gates is None else gates[kept]
-    return lay_out(model, graph, edges, gates, strict=True)
+    return lay_out(model, graph, edges, reference, gates, strict=True)
 
 
 def _leaves_a_stray_head(graph: Graph, edges: Int[Tensor, " edge"]) -> Bool[Tensor, " edge"]:
@@ -66,6 +70,7 @@ def lay_out(
     model: Model,
     graph: Graph,
     edges: Int[Tensor, " edge"],
+    reference: str,
     gates: Float[Tensor, " edge"] | None = None,
     *,
     strict: bool = False,
@@ -86,8 +91,11 @@ def lay_out(
         matrix[receiver[here], column[index, sender[here]]] = gates[here]
         by_span.append(matrix)
     crossing_gates = _crossing_matrix(graph, edges[crossing], gates[crossing.nonzero()[:, 0]])
-    layers = [_layer(graph, n, sends, crossing_gates[n], crossed[n]) for n in range(graph.n_layers)]
-    return Wiring(graph, sends, joined.any(2), by_span, crossing_gates, layers)
+    receives = joined.any(2)
+    # An input with no edge is that of the corrupted run. A mean input, though, does not give the mean q.
+    moves = receives if reference == "corrupted" else torch.ones_like(receives)
+    layers = [_layer(graph, n, sends, moves, crossing_gates[n], crossed[n]) for n in range(graph.n_layers)]
+    return Wiring(graph, sends, receives, by_span, crossing_gates, layers)
 
 
 def _heard(graph: Graph, joined: Joined, crossed: Tensor, shared_scale: bool) -> Bool[Tensor, "span sender"]:
@@ -125,19 +133,20 @@ def _layer(
     graph: Graph,
     layer: int,
     sends: Bool[Tensor, "span sender"],
+    moves: Bool[Tensor, "span receiver"],
     gates: Float[Tensor, "head qkv target source"],
     crossed: Crossed,
 ) -> LayerWiring:
     first, mlp = graph.head_sender(layer), graph.mlp_sender(layer)
     heard = sends[:, first:mlp].T
     heads = heard.any(1).nonzero()[:, 0]
+    receivers = (graph.head_receiver(layer) + graph.n_heads * torch.arange(3)[:, None] + heads).flatten()
+    computed = _read(crossed, heard)[:, heads].flatten(0, 1).T & moves[:, receivers]
     return LayerWiring(
         heads=heads.to(gates.device),
-        head_receivers=(
-            graph.head_receiver(layer) + graph.n_heads * torch.arange(3)[:, None] + heads
-        ).flatten(),
+        head_receivers=receivers,
         head_senders=first + heads,
-        head_inputs=_where(_read(crossed, heard).flatten(0, 1).any(0)),
+        head_inputs={span: computed[span].nonzero()[:, 0] for span in _where(computed.any(1)) if span},
         head_outputs=_where(heard.any(0)),
         crossing=gates[heads],
         mlp_receiver=torch.tensor([graph.mlp_receiver(layer)]),

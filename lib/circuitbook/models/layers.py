@@ -45,13 +45,20 @@ class Norm:
         inverse_scale = self.inverse_scale(x)
         return x * inverse_scale, inverse_scale
 
-    def scale(self, x: Float[Tensor, "... d"]) -> Float[Tensor, "... 1"]:
-        """σ for any `x`, without making a tensor of its size."""
+    def then(
+        self,
+        x: Float[Tensor, "reader token d"],
+        folded: Float[Tensor, "reader out d"],
+        offset: Float[Tensor, "reader out"],
+    ) -> Float[Tensor, "reader token out"]:
+        """This norm and then each reader's projection, as W x / σ + offset, so that x̂ is never stored."""
         wide = torch.promote_types(x.dtype, torch.float32)
         variance = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=wide).square() / x.shape[-1]
         if self.centred:
             variance = (variance - x.mean(-1, keepdim=True, dtype=wide).square()).clamp(min=0)
-        return (variance + self.eps).sqrt()
+        return torch.addcmul(offset[:, None], x @ folded.to(x.dtype).mT, (variance + self.eps).rsqrt()).to(
+            x.dtype
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,18 +119,13 @@ class Attention:
     def project_raw(self, x: Float[Tensor, "... d"]) -> Float[Tensor, "... qkv head d_head"]:
         """The same before any norm on q and k. This is affine in `x`."""
         parts = [linear(x).unflatten(-1, (-1, self.d_head)) for linear in self.projections]
-        copies = [part.repeat_interleave(self.n_heads // part.shape[-2], dim=-2) for part in parts]
-        return torch.stack(copies, dim=-3)
-
-    def project_apart(
-        self, x: Float[Tensor, "qkv head token d"], norm: Norm, heads: Int[Tensor, " head"]
-    ) -> Float[Tensor, "qkv head token d_head"]:
-        """q, k and v of some heads, each from an input of its own, which has yet to pass through `norm`."""
-        raw = x @ self.folded(norm, heads).to(x.dtype).mT / norm.scale(x) + self.offset(norm)[:, heads, None]
-        return self.normalise(raw.to(x.dtype), dim=0)
+        copies = [
+            part.unsqueeze(-2).expand(*part.shape[:-1], self.n_heads // part.shape[-2], -1) for part in parts
+        ]
+        return torch.stack([each.flatten(-3, -2) for each in copies], dim=-3)
 
     def folded(self, norm: Norm, heads: Tensor | None = None) -> Float[Tensor, "qkv head d_head d"]:
-        """The projections with the norm's gain and centring in them: the raw q is W x / σ + `offset`."""
+        """The projections with the norm's gain and centring in them, for `Norm.then`."""
         heads = torch.arange(self.n_heads, device=norm.weight.device) if heads is None else heads
         gain = widen(norm.weight)
         weights = gain.new_empty(3, len(heads), self.d_head, len(gain))
@@ -180,11 +182,14 @@ class Attention:
         return self.softmax_input(self.logits(q, k)).softmax(-1)
 
     def write_apart(
-        self, z: Float[Tensor, "head token d_head"], heads: Int[Tensor, " head"] | None = None
+        self,
+        z: Float[Tensor, "head token d_head"],
+        heads: Int[Tensor, " head"] | None = None,
+        out: Tensor | None = None,
     ) -> Float[Tensor, "head token d"]:
         """Each head's part of `out`. The output bias belongs to none of them."""
         weight = self.out.weight.T if heads is None else self._slices(self.out.weight.T, heads)
-        return z @ weight.view(len(z), self.d_head, -1).to(z.dtype)
+        return torch.bmm(z, weight.view(len(z), self.d_head, -1).to(z.dtype), out=out)
 
     def _slices(self, stacked: Tensor, heads: Int[Tensor, " head"]) -> Float[Tensor, "head d_head ..."]:
         """Each head's part of a weight or bias. `heads` is sorted, and none repeats."""
@@ -219,11 +224,14 @@ class Layer:
         return norm(output), (z * norm.inverse_scale(output)[..., None]).to(z.dtype)
 
     def head_writes(
-        self, written_z: Float[Tensor, "head token d_head"], heads: Int[Tensor, " head"] | None = None
+        self,
+        written_z: Float[Tensor, "head token d_head"],
+        heads: Int[Tensor, " head"] | None = None,
+        out: Tensor | None = None,
     ) -> Float[Tensor, "head token d"]:
         """What each head adds to the stream. This is linear in `written_z`."""
-        writes, norm = self.attention.write_apart(written_z, heads), self.attention_output_norm
-        return writes if norm is None else writes * norm.weight.to(writes.dtype)
+        writes, norm = self.attention.write_apart(written_z, heads, out), self.attention_output_norm
+        return writes if norm is None else writes.mul_(norm.weight.to(writes.dtype))
 
     def mlp_write(self, residual: Float[Tensor, "... d"]) -> Float[Tensor, "... d"]:
         output = self.mlp(self.mlp_norm(residual))

@@ -43,7 +43,7 @@ def of_scoring(model: Model, steps: int | None = None, crossings: bool = True) -
     for_gradient = size * model.n_layers * (1 if model._weights.layers[0].mlp.gate is None else 3)
     for_gradient *= _neurons(model)
     gradients = wide * model.n_layers * model.d_model * (8 + (steps or 1))
-    scores = wide * (_stream(model) + 3 * heads**2 // 2)
+    scores = wide * (_stream(model) + 2 * heads**2)
     token = (3 if steps else 2) * one.token + for_gradient + gradients + scores
     return Footprint(one.prompt, token, 6 * one.pair + heads * (size + 3 * wide * crossings))
 
