@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 SCRAPS = [
     *(mark.encode() for mark in "\"',;|\t\n\r {}[]:#-*&!?=\\0\0é\xa0\ufeff"),
-    *(b"\xff", b"\xe9", b"null", b"NaN", b"1e999", b"\\ud800", b"<<: ", b"&a [*a]"),
+    *(b"\xff", b"\xe9", b"null", b"NaN", b"1e999", b"\\ud800", b"<<: ", b"!!int ", b"!!binary ", b"&a [*a]"),
 ]
 ODD_VALUES = [
     *(None, True, False, 0, 1, -1, 7, 2**40, 10**400, 0.5, 1e308, float("nan"), float("inf")),

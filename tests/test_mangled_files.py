@@ -9,23 +9,25 @@ import json
 import math
 import os
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save
 
 import circuitbook as cb
 import mangling
 from circuitbook import aliasing
+from circuitbook.publishing import load_recording
 from circuitbook.publishing import settings as parameter_files
 from circuitbook.publishing.sources import Book
 from circuitbook.publishing.sweeps import grids
 from circuitbook.tasks.prompt_file import read_prompts
 from engine import tiny
-from publishing.tiny_books import make_book
+from publishing.tiny_books import PROJECT, make_book
 
 STORED = Path(__file__).parent / "stored"
 quick = settings(max_examples=int(os.environ.get("MANGLED_EXAMPLES", 25)))
@@ -160,6 +162,11 @@ def test_transcoders(folder, name, data):
         assert (coder.encoder.shape, coder.decoder.shape) == ((3, 2), (3, 1, 2))
 
 
+def test_a_transcoders_yaml_with_an_impossible_date(folder):
+    content = TRANSCODERS["config.yaml"] + b"trained: 2025-31-01\n"
+    assert not attempt(lambda path: cb.load_transcoders(path.parent), folder / "dated/config.yaml", content)
+
+
 TYPES = {"n": int, "rate": float, "label": str, "layers": list, "fast": bool, "prompts": str | None}
 
 
@@ -177,12 +184,30 @@ def test_parameter_files(folder, content):
 
 @quick
 @given(mangling.yaml_file(b"- n: [1, 2]\n  layers: [[1], [2, 3]]\n- label: [a, b]\n  prompts: a.csv\n"))
+@example(content=b"label: !!int b")
 def test_grids(folder, content):
     def read(path):
         return grids.read(book := Book(folder), book.notebook("part/demo"), str(path))
 
     for cell in attempt(read, folder / "grid.yml", content) or []:
         assert all(isinstance(value, TYPES[name]) for name, value in cell.items())
+
+
+RECORDED = json.loads((PROJECT / "book/results/circus_consensus.json").read_bytes())
+RECORDED["tables"] = {"claims": RECORDED["tables"]["claims"]}
+
+
+@quick
+@given(mangling.json_file(json.dumps(RECORDED).encode()))
+def test_recorded_runs(folder, content):
+    def read(path):
+        recording = load_recording(path.stem)
+        return recording.describe(), recording.claims()
+
+    with chdir(folder):
+        if outcome := attempt(read, folder / "book/results/study.json", content):
+            assert outcome[0].startswith("**Recorded")
+            assert all(claim.setting.startswith("recorded") and claim.verdict for claim in outcome[1])
 
 
 [CHECKPOINT] = (STORED / "aliasing_v1").iterdir()

@@ -73,7 +73,7 @@ def _read_config(folder: Path) -> dict[str, Any]:
             f"there is no readable {CONFIG}. It should give model_kind, feature_input_hook and "
             "feature_output_hook, as circuit-tracer's do."
         ) from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # the others come from tags
         raise InputError(f"{CONFIG} is not YAML ({' '.join(str(error).split())}). Mend it.") from None
     if not isinstance(config, dict):
         raise InputError(f"{CONFIG} does not hold `key: value` lines. Copy it again.")

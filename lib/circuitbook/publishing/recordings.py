@@ -7,12 +7,14 @@ import platform
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from circuitbook.errors import InputError
+from pydantic import TypeAdapter
+
+from circuitbook.errors import InputError, unknown
 from circuitbook.publishing.markup import code
 from circuitbook.publishing.outputs import EXPORT_VARIABLE, FORMAT_VERSION, all_recorded, check_name
 from circuitbook.publishing.sources import PACKAGE, Book, Notebook, find_book
@@ -40,15 +42,31 @@ class Recording:
     def table(self, name: str) -> "DataFrame":
         import pandas as pd
 
-        frame = pd.read_csv(io.StringIO(self.tables[name]), keep_default_na=False, na_values=[""])
+        if name not in self.tables:
+            raise unknown("recorded table", name, self.tables)
+        try:
+            frame = pd.read_csv(io.StringIO(self.tables[name]), keep_default_na=False, na_values=[""])
+        except ValueError:
+            raise self._damaged(name) from None
         return frame.replace(r"^'(?=\s*[=+\-@])", "", regex=True)  # the mark that guards spreadsheets
 
     def claims(self) -> list["Claim"]:
         """The run's claims, each labelled as recorded."""
-        from circuitbook.publishing.claims import from_row
+        from circuitbook.publishing.claims import Claim, from_row
 
         rows = self.table("claims").to_dict("records")
-        return [from_row(row | {"setting": f"recorded run: {row['setting']}"}) for row in rows]
+        try:
+            claims = [from_row(row | {"setting": f"recorded run: {row['setting']}"}) for row in rows]
+            # A paper's value such as 0.9 is text, though it reads as a number.
+            checked = TypeAdapter(list[Claim], config={"coerce_numbers_to_str": True})
+            return checked.validate_python([asdict(claim) for claim in claims])
+        except (ValueError, KeyError, TypeError):
+            raise self._damaged("claims") from None
+
+    def _damaged(self, table: str) -> InputError:
+        return InputError(
+            f"The table {table!r} of a recorded run of {self.notebook} is damaged. Record it again."
+        )
 
     def describe(self) -> str:
         """A sentence in Markdown that labels what follows as recorded."""
@@ -72,10 +90,10 @@ def load_recording(name: str) -> Recording:
         content = dict(json.loads(data))
         if content.pop("format_version") > FORMAT_VERSION:
             raise InputError(f"{path} has a newer format than this Circuitbook reads. Upgrade Circuitbook.")
-        return Recording(**content)
+        return TypeAdapter(Recording).validate_python(content)
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} is cut off or is not a recorded run. Record it again.") from None
 
 

@@ -145,6 +145,12 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"Cannot read {path}{line}: {error.problem}. Mend the YAML there.") from None
     except yaml.YAMLError:
         raise InputError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.") from None
+    except InputError:
+        raise
+    except (ValueError, LookupError, AttributeError, RecursionError):  # from a tag's own constructor
+        raise InputError(
+            f"Cannot read {path}: a value does not fit its !!tag, or is nested too deeply. Write it plainly."
+        ) from None
 
 
 def _pages(entry: object) -> Iterator[str]:
