@@ -15,6 +15,7 @@ COLUMNS = ["edge", "score", "sender", "receiver", "channel", "source_span", "tar
 class DrawnCircuit:
     scores: dict[str, float]
     spans: tuple[str, ...] | None = None
+    origin: object = None
     graph = SimpleNamespace(n_layers=12, n_heads=12)
 
     def __len__(self):

@@ -1,5 +1,6 @@
 import math
 from itertools import combinations
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -247,6 +248,7 @@ def test_awkward_text_stays_text(show):
 def test_nothing_overlaps_among_hundreds_of_edges(show, tab, spans, width):
     tab.page.set_viewport_size({"width": width, "height": 900})
     page = show(views.circuit(crowded(400, spans), edges=400))
+    page.eval_on_selector(".stage", "it => { it.scrollLeft = 0; it.dispatchEvent(new Event('scroll')); }")
     boxes = page.eval_on_selector_all(
         ".node, .column, .row", "all => all.map(each => each.getBoundingClientRect().toJSON())"
     )
@@ -256,6 +258,22 @@ def test_nothing_overlaps_among_hundreds_of_edges(show, tab, spans, width):
         assert apart_across or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
     assert page.evaluate("document.documentElement.scrollWidth") == width
     assert page.locator(".plot").bounding_box()["width"] <= max(width, 600)
+
+
+def test_row_labels_stay_in_sight_while_the_plot_scrolls(show, tab):
+    tab.page.set_viewport_size({"width": 380, "height": 900})
+    page = show(views.circuit(CIRCUIT))
+    page.wait_for_function("document.querySelector('.stage').scrollLeft > 50")
+    page.wait_for_function("document.querySelector('.row').getBoundingClientRect().left >= 10")
+    assert "translate:" not in ElementTree.tostring(export(page), "unicode")
+
+
+@pytest.mark.parametrize(("reading", "signed"), [("traced", False), ("literal", True)])
+def test_scores_without_a_sign_are_not_said_to_help(show, reading, signed):
+    origin = SimpleNamespace(method="fingerprint", variant=f"{reading} reading, answer target")
+    page = show(views.circuit(DrawnCircuit({"input->m0": 1.0, "m0->logits": 2.0}, origin=origin)))
+    legend = " ".join(page.locator(".legend text").all_text_contents())
+    assert ("helps" in legend, "±" in legend, "no sign" in legend) == (signed, signed, not signed)
 
 
 def test_a_huge_circuit_is_cut_and_says_so(show):

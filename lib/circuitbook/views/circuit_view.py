@@ -20,6 +20,7 @@ _TONES = tones(
     ("0", "no effect", NEUTRAL),
     ("?", "no score", NEUTRAL),
 )
+_UNSIGNED_TONES = _TONES | tones(("+", "matters (these scores have no sign)", HELPS))
 _CHANNELS = {
     "q": {"label": "query", "dash": "dotted", "side": -1},
     "k": {"label": "key", "dash": "dashed", "side": 0},
@@ -58,6 +59,9 @@ def circuit(circuit: "Circuit", *, title: str | None = None, edges: int | None =
         "empty": "This circuit has no edges.",
         "file": "circuit.svg",
     }
+    origin = getattr(circuit, "origin", None)
+    if origin and origin.method == "fingerprint" and "literal" not in (origin.variant or ""):
+        data |= {"tones": _UNSIGNED_TONES, "unsigned": True}
     return View(f"circuit of {counted(len(circuit), 'edge')}", title, data, ASSETS)
 
 

@@ -24,9 +24,9 @@ function canvas(attributes, ...children) {
   return svg("svg", { ...attributes, viewBox, "font-family": FONT, "font-size": LABEL.font }, ...children);
 }
 
-function formatScore(score) {
+function formatScore(score, unsigned) {
   if (score === null) return "no score";
-  return `${score < 0 ? "−" : "+"}${Number(Math.abs(score).toPrecision(3))}`;
+  return `${unsigned ? "" : score < 0 ? "−" : "+"}${Number(Math.abs(score).toPrecision(3))}`;
 }
 
 function toneStyle(tone) {
@@ -96,19 +96,19 @@ function drawColumnLabels(column, plot) {
     : [label(middle, plot.top - 7, 0, "middle"), label(middle, plot.bottom + 15, 0, "middle")];
 }
 
-function drawAxes({ rows, columns, plot }) {
+function drawColumns({ columns, plot }) {
   const height = plot.bottom - plot.top;
   const band = ({ x, width }) =>
     svg("rect", { class: "band", x: x + 1, y: plot.top, width: width - 2, height });
-  const rowLabel = ({ y, label }) =>
-    svg("text", { class: "row", x: plot.left - 7, y: y + 4, "text-anchor": "end" }, label);
-  return svg(
-    "g",
-    {},
-    ...columns.map(band),
-    ...columns.flatMap((column) => drawColumnLabels(column, plot)),
-    ...rows.map(rowLabel),
-  );
+  return svg("g", {}, ...columns.map(band), ...columns.flatMap((column) => drawColumnLabels(column, plot)));
+}
+
+/** On a strip of their own, which stays in sight while the plot scrolls sideways under it. */
+function drawRowLabels({ rows, plot, height }) {
+  const label = (row) =>
+    svg("text", { class: "row", x: plot.left - 7, y: row.y + 4, "text-anchor": "end" }, row.label);
+  const strip = svg("rect", { class: "strip", x: -1, width: plot.left - 2, height });
+  return svg("g", {}, strip, ...rows.map(label));
 }
 
 /** The plot, and the element that stands for each node and edge. */
@@ -118,6 +118,7 @@ function drawPlot(graph, layout, routes) {
   const ends = nodesOf([...edges.keys()]);
   const boxes = [...layout.boxes.values()].filter((box) => ends.has(box.node));
   const nodes = new Map(boxes.map((box) => [box.node, drawNode(graph, box)]));
+  const rowLabels = drawRowLabels(layout);
   const root = canvas(
     {
       class: "plot",
@@ -126,11 +127,12 @@ function drawPlot(graph, layout, routes) {
       role: "group",
       "aria-label": document.title,
     },
-    drawAxes(layout),
+    drawColumns(layout),
     svg("g", {}, ...edges.values()),
     svg("g", {}, ...nodes.values()),
+    rowLabels,
   );
-  return { root, edges, nodes };
+  return { root, edges, nodes, rowLabels };
 }
 
 /** Groups of [mark, label], for the styles that this graph uses. */
@@ -143,7 +145,7 @@ function legendGroups(graph) {
       .map(([, style]) => style);
   const scale = (share) => [
     line("solid", strokeWidth(Math.sqrt(share))),
-    `±${Number((graph.strongest * share).toPrecision(2))}`,
+    `${graph.unsigned ? "" : "±"}${Number((graph.strongest * share).toPrecision(2))}`,
   ];
   return [
     used(graph.tones, graph.edges, "tone").map((tone) => [

@@ -43,6 +43,7 @@ class GraphView {
     stage.addEventListener("click", (event) => this.click(event));
     stage.addEventListener("focusin", (event) => this.focus(event.target));
     stage.addEventListener("focusout", () => this.unhover());
+    stage.addEventListener("scroll", () => this.pinRowLabels());
     document.addEventListener("keydown", (event) => this.press(event));
     // JupyterLab loads a frame before giving it a width, and sends no resize event when it does.
     new ResizeObserver(() => requestAnimationFrame(() => this.resize())).observe(stage);
@@ -71,6 +72,8 @@ class GraphView {
     this.open = graph.edges.filter((edge) => passes(edge) && (edge.rank < chosen.length || isLoop(edge)));
     this.plot = drawPlot(graph, this.layout, this.routes);
     this.stage.replaceChildren(this.plot.root);
+    this.stage.style.scrollPaddingLeft = `${this.layout.plot.left}px`; // focus never lands under the labels
+    this.pinRowLabels();
     this.setTabStop(this.edges[0]?.source);
     this.counter.textContent = this.countText();
     if (this.level) {
@@ -79,6 +82,10 @@ class GraphView {
     }
     this.unhover();
     this.select(this.plot.nodes.has(this.selected) ? this.selected : null);
+  }
+
+  pinRowLabels() {
+    this.plot.rowLabels.style.translate = `${this.stage.scrollLeft}px`;
   }
 
   countText() {

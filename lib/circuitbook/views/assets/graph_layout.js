@@ -5,7 +5,7 @@ const FONT = "Helvetica, Arial, sans-serif";
 const NODE = { height: 16, gap: 4, lineGap: 12, font: 10 };
 const COLUMN = { padding: 5, narrowest: 16, widestLabel: 60, mostSpare: 110 };
 const LABEL = { font: 11, longest: 120 };
-const MIN_PLOT_WIDTH = 600; // a narrower screen scrolls sideways
+const MIN_PLOT_WIDTH = 540; // a narrower screen scrolls sideways
 
 const ruler = document.createElement("canvas").getContext("2d");
 const sum = (values) => values.reduce((total, value) => total + value, 0);

@@ -6,7 +6,7 @@ const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number 
 
 function scoreLine(graph, edge, text) {
   const style = toneStyle(graph.tones[edge.tone]);
-  const score = html("b", { class: "toned", style }, formatScore(edge.score));
+  const score = html("b", { class: "toned", style }, formatScore(edge.score, graph.unsigned));
   return html("div", { class: "scored" }, html("span", {}, text), score);
 }
 
