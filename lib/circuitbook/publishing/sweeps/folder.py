@@ -15,8 +15,9 @@ import filelock
 import pandas as pd
 from pydantic import BaseModel
 
+from circuitbook import folders
 from circuitbook.errors import InputError
-from circuitbook.publishing import runs, tables
+from circuitbook.publishing import tables
 from circuitbook.publishing.inputs import digest
 from circuitbook.publishing.outputs import FORMAT_VERSION, RESULTS
 from circuitbook.publishing.settings import Values
@@ -66,7 +67,7 @@ class Folder:
 
     def __init__(self, path: Path, notebook: Notebook) -> None:
         self.path, self._notebook = path, notebook
-        self.earlier = runs.place_for_earlier(path)
+        self.earlier = folders.place_for_earlier(path)
 
     def cell(self, values: Values, inputs: dict[str, str]) -> Cell:
         """A cell, with what an earlier sweep left of it. Its name does not depend on the rest of the grid."""
@@ -89,15 +90,15 @@ class Folder:
             zipfile.ZipFile(io.BytesIO(files)).extractall(arriving)
         write_atomically(arriving / RECORD, record.model_dump_json(indent=2) + "\n")
         if target.exists():
-            runs.move(target, self.earlier / "cells" / cell.name)
-        runs.move(arriving, target)
+            folders.move(target, self.earlier / "cells" / cell.name)
+        folders.move(arriving, target)
         self._load(cell)
 
     def start_table(self, cells: list[Cell]) -> None:
         """Write the table, keeping an earlier one that was edited, or that comes from other code or cells."""
         table = self.path / TABLE
         if table.exists() and (not table.is_file() or table.read_bytes() != _table(cells)):
-            runs.move(table, self.earlier / TABLE)
+            folders.move(table, self.earlier / TABLE)
         self.write_table(cells)
 
     def write_table(self, cells: list[Cell]) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from circuitbook.errors import InputError
+from circuitbook.folders import MANIFEST
 from circuitbook.publishing import runs
 from circuitbook.publishing.failures import RunError, without_copy
 from circuitbook.publishing.jobs import kill_children, thread_limits
@@ -38,7 +39,7 @@ def main(scratch: Path) -> None:
         outcome = {"status": "finished"}
     except (InputError, RunError) as error:
         outcome = {"status": "failed", "error": without_copy(error)}
-    (scratch / "out" / runs.MANIFEST).unlink(missing_ok=True)
+    (scratch / "out" / MANIFEST).unlink(missing_ok=True)
     (scratch / "outcome.json").write_text(json.dumps(outcome | {"versions": versions()}), "utf-8")
 
 
