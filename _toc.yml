@@ -26,7 +26,14 @@ parts:
       - file: notebooks/aliasing/language
       - file: notebooks/aliasing/training
       - file: notebooks/aliasing/seeds
+  - caption: Synthesis
+    chapters:
+      - file: notebooks/synthesis/methods_compared
+      - file: notebooks/synthesis/seeds_and_circuits
   - caption: Appendix
     chapters:
+      - file: book/scorecard
       - file: book/rerunning
+      - file: book/glossary
+      - file: book/api
       - file: book/references

@@ -4,7 +4,7 @@ import io
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 from typer.core import TyperCommand
@@ -50,6 +50,10 @@ def build(
     stored: Annotated[bool, typer.Option("--stored", help="Show the stored outputs; run nothing.")] = False,
     params: ParameterFile = None,
     jobs: Jobs = 1,
+    edition: Annotated[
+        Literal["full", "student"],
+        typer.Option(help="`student` writes a site and notebooks without solutions, in _build/student."),
+    ] = "full",
 ) -> None:
     """Run the notebooks that changed, and render the site in _build/html."""
     if stored and params is not None:
@@ -59,7 +63,11 @@ def build(
     from circuitbook.publishing import site
 
     home = book.root if book_around(Path.cwd()) else Path.cwd()
-    print(f"Open {site.build(book, values, home / '_build', stored=stored, jobs=jobs)}")
+    student = edition == "student"
+    front_page = site.build(book, values, home / "_build", stored=stored, jobs=jobs, student=student)
+    if student:
+        print(f"Hand out {front_page.parents[1]}: it holds the site and the notebooks, without solutions.")
+    print(f"Open {front_page}")
 
 
 @app.command("list")
@@ -179,12 +187,12 @@ def refresh(names: Names = None, jobs: Jobs = 1) -> None:
 
 
 @app.command()
-def verify(names: Names = None) -> None:
+def verify(names: Names = None, jobs: Jobs = 1) -> None:
     """Check with nbval that a rerun gives the outputs stored in notebooks/."""
     from circuitbook.publishing import stored
 
     book = find_book()
-    stored.verify(book, _chosen(book, names))
+    stored.verify(book, _chosen(book, names), jobs)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -26,11 +26,12 @@ def test_the_site_opens_on_the_front_page(root):
 
 def test_a_warning_fails_the_next_build_and_leaves_the_site(root):
     before = snapshot(root / "_build/html")
-    write(root / "book/index.md", "# Front page\n\n[Gone](gone.md)\n")
+    write(root / "book/index.md", "# Front page\n\n[Gone](gone.md)\n\n{doc}`../notebooks/part/gone`\n")
     outcome = cli(root, "build", "--params", "small")
     assert outcome.status == 1
     assert "part/demo: unchanged" in outcome.err
     assert re.search(r"^book.index\.md:3: WARNING", outcome.err, re.M) and "Traceback" not in outcome.err
+    assert "unknown document: '../notebooks/part/gone'" in outcome.err
     assert snapshot(root / "_build/html") == before
 
 

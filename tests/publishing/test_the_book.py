@@ -1,11 +1,15 @@
 """The project's own book, as it is committed."""
 
-import pytest
-from tiny_books import PROJECT, cli
+import ast
+import re
 
-from browser import chromium, tab  # noqa: F401
+import pytest
+from tiny_books import PROJECT
+
 from circuitbook import InputError
 from circuitbook.publishing import load_recording, settings
+from circuitbook.publishing.handouts import setup_note
+from circuitbook.publishing.pages import findings, reading
 from circuitbook.publishing.sources import Book
 from circuitbook.publishing.sweeps import grids
 
@@ -48,17 +52,36 @@ def test_the_books_stored_outputs_belong_to_its_code():
     assert [reason for notebook in Book(PROJECT).contents if (reason := notebook.stale())] == []
 
 
-def test_every_page_draws_its_maths_and_views_offline(tab, tmp_path):  # noqa: F811
-    Book(PROJECT).copy_to(tmp_path)
-    assert cli(tmp_path, "build", "--stored").status == 0
-    views = 0
+def test_every_notebook_has_a_question_and_says_how_to_install_the_library():
+    for notebook in Book(PROJECT).contents:  # Colab opens these very files
+        assert reading.question(notebook).endswith("?"), notebook.name
+        note = notebook.content["cells"][1]
+        assert ("".join(note["source"]), note["metadata"]) == (setup_note().source, {"tags": ["setup"]})
+
+
+def test_the_front_page_names_claims_that_the_stored_notebooks_make():
+    text = (PROJECT / "book" / "index.md").read_text("utf-8")
+    chapters = re.findall(r"\{chapter\} (\w+)\n:claims: (.*)", text)
+    assert chapters
+    for folder, wanted in chapters:
+        notebooks = [notebook for notebook in Book(PROJECT).contents if notebook.name.startswith(folder)]
+        statements = [each.statement for notebook in notebooks for each in findings.findings(notebook)]
+        for words in wanted.split("; ") if notebooks else []:
+            assert any(statement.startswith(words) for statement in statements), words
+
+
+def test_no_cell_that_students_keep_needs_a_name_from_a_solution():
+    def names(cells, context):
+        nodes = [node for cell in cells for node in ast.walk(ast.parse("".join(cell["source"])))]
+        found = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, context)}
+        if context is ast.Store:
+            found |= {n.name for n in nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)}
+            found |= {n.asname or n.name for n in nodes if isinstance(n, ast.alias)}
+            found |= {n.arg for n in nodes if isinstance(n, ast.arg)}
+        return found
+
     for notebook in Book(PROJECT).contents:
-        tab.open(tmp_path / "_build" / "html" / "notebooks" / f"{notebook.name}.html")
-        tab.page.wait_for_selector("mjx-container svg")
-        assert tab.page.locator("[data-mjx-error]").count() == 0
-        for frame in tab.page.locator("iframe").all():
-            frame.scroll_into_view_if_needed()
-            frame.content_frame.locator("canvas, svg path").first.wait_for(state="attached")
-            views += 1
-    assert views >= 4
-    assert [url for url in tab.requests if url.startswith("http")] == []
+        code = [cell for cell in notebook.content["cells"] if cell["cell_type"] == "code"]
+        kept = [cell for cell in code if "solution" not in cell["metadata"].get("tags", [])]
+        lost = names(code, ast.Store) - names(kept, ast.Store)
+        assert lost & names(kept, ast.Load) == set(), notebook.name

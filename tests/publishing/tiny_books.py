@@ -112,4 +112,4 @@ def assert_shows_everything(tab, path: Path) -> None:
     assert page.locator("p strong", has_text="3").count() == 1
     assert "n = 3" in page.locator("pre", has_text="This run used").inner_text()
     assert tab.requests == []
-    assert [error for error in tab.errors if "THEBE_JS_URL" not in error] == []  # Jupyter Book's own
+    assert tab.errors == []

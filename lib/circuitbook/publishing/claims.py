@@ -100,12 +100,15 @@ def from_row(row: dict[str, Any]) -> Claim:
     return Claim(**fields, interval=(low, high) if "ours" in fields else None)
 
 
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.3g}"
+
+
 def _card(claim: Claim) -> str:
     colour = {REPRODUCED: "#0072b2", DIFFERS: "#d55e00", UNTESTABLE: "#8a8f98"}[claim.verdict]
     ours = "not measured"
     if claim.ours is not None and claim.interval is not None:
-        values = (f"{x:,.0f}" if abs(x) >= 100 else f"{x:z.3g}" for x in (claim.ours, *claim.interval))
-        ours = "{}, from {} to {}".format(*values)
+        ours = "{}, from {} to {}".format(*map(number, (claim.ours, *claim.interval)))
     lines = {
         "Paper": f"{claim.paper} ({claim.paper_setting})",
         "Rule": claim.rule,

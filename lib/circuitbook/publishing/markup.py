@@ -9,6 +9,13 @@ if TYPE_CHECKING:
 
 # Sphinx gives its maths the same class, so one MathJax setting finds both.
 MATHS = 'class="math'
+# Sphinx loads MathJax only where it sees maths, and it does not look into captions.
+HIDDEN_MATHS = "<span hidden>${}$</span>"
+SETUP = "setup"  # tags the note on installing, which pages leave out
+
+
+def tagged(cell: dict[str, Any], tag: str) -> bool:
+    return tag in cell["metadata"].get("tags", [])
 
 
 def visible(text: str) -> str:

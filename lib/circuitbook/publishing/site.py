@@ -6,28 +6,43 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import quote
 
 import nbformat
 from nbformat import NotebookNode
 
 from circuitbook.errors import InputError
-from circuitbook.publishing import cache, report
+from circuitbook.publishing import cache, editions, report
+from circuitbook.publishing.configuration import drop_pages, editing, sphinx_settings
 from circuitbook.publishing.execution import read_notebook, write_notebook
+from circuitbook.publishing.exercise_cells import SOLUTION, fold_solutions
 from circuitbook.publishing.failures import RunError, without_colour
+from circuitbook.publishing.handouts import handout, with_note
 from circuitbook.publishing.jobs import for_each
-from circuitbook.publishing.markup import MATHS
+from circuitbook.publishing.markup import HIDDEN_MATHS, MATHS, tagged
+from circuitbook.publishing.repository import Repository, repository_of
 from circuitbook.publishing.settings import Values
 from circuitbook.publishing.sources import Book, Notebook
 from circuitbook.views.embedding import static_files
 
 MARKER = ".circuitbook-site"  # a site is replaced whole, so it must be one of ours
+EXTENSION = "circuitbook.publishing.pages.extension"
+FOLDED_SOLUTION = '<details class="cb-solution"><summary>Show solution'
 
 
-def build(book: Book, values: dict[str, Values], folder: Path, *, stored: bool, jobs: int = 1) -> Path:
-    """Build into folder/html, and return the front page. An earlier site stays until the new one is whole."""
-    site = folder / "html"
-    if site.exists() and any(site.iterdir()) and not (site / MARKER).exists():
-        raise InputError(f"{site} holds files that Circuitbook did not build. Move it, or work elsewhere.")
+def build(
+    book: Book, values: dict[str, Values], folder: Path, *, stored: bool, jobs: int = 1, student: bool = False
+) -> Path:
+    """Build into folder/html or folder/student, and return the front page.
+
+    An earlier build stays until the new one is whole.
+    """
+    target = folder / ("student" if student else "html")
+    if target.exists() and any(target.iterdir()) and not (target / MARKER).exists():
+        raise InputError(f"{target} holds files that Circuitbook did not build. Move it, or work elsewhere.")
+    repository = None if student else repository_of(book)
+    for notebook in book.contents if student else []:
+        editions.check_solutions_are_tagged(notebook)
 
     def executed(notebook: Notebook, threads: int | None) -> NotebookNode:
         return cache.executed(book, notebook, values.get(notebook.name, {}), folder, threads)
@@ -36,15 +51,29 @@ def build(book: Book, values: dict[str, Values], folder: Path, *, stored: bool, 
     folder.mkdir(parents=True, exist_ok=True)
     # Always from nothing: an incremental Sphinx build forgets the warnings of pages that it skips.
     with tempfile.TemporaryDirectory(prefix=".rendering-", dir=folder) as scratch:
-        source = Path(scratch, "source").resolve()
+        source, made = Path(scratch, "source").resolve(), Path(scratch, "made")
         book.copy_to(source)
+        if student:
+            editions.cut_for_students(source)
+            Book(source).copy_to(made)
+        handouts = {}
         for notebook, page in zip(book.contents, pages, strict=True):
-            write_notebook(source / "notebooks" / f"{notebook.name}.ipynb", _for_sphinx(page))
-        rendered = _render(source)
-        if site.exists():
-            site.rename(Path(scratch, "earlier"))
-        rendered.rename(site)
-    return site / "index.html"
+            file, changed = f"{notebook.page}.ipynb", notebook.changed(values.get(notebook.name, {}))
+            if (source / file).exists():  # one that is listed under the instructor's page has gone with it
+                page = editions.without_solutions(page) if student else page
+                handouts[file] = handout(page, changed, repository)
+                write_notebook(source / file, _for_sphinx(notebook, page))
+        _configure(source, repository)
+        site = made / "html" if student else made
+        _render(source).rename(site)
+        for file, content in handouts.items():
+            for place in [site / "_sources", made] if student else [site / "_sources"]:
+                write_notebook(place / file, content)
+        (made / MARKER).touch()
+        if target.exists():
+            target.rename(Path(scratch, "earlier"))
+        made.rename(target)
+    return target / site.relative_to(made) / "index.html"
 
 
 def _stored(notebook: Notebook) -> NotebookNode:
@@ -53,13 +82,31 @@ def _stored(notebook: Notebook) -> NotebookNode:
     return read_notebook(notebook.path)
 
 
-def _for_sphinx(page: NotebookNode) -> NotebookNode:
+def _for_sphinx(notebook: Notebook, page: NotebookNode) -> NotebookNode:
     report.hide_records(page)
+    file = quote(f"{'../' * notebook.page.count('/')}_sources/{notebook.page}.ipynb")
+    link = f'<p class="cb-download"><a href="{file}" download>Download this notebook</a></p>'
+    with_note(page, nbformat.v4.new_markdown_cell(link))
+    fold_solutions(page.cells)
+    for cell in (cell for cell in page.cells if tagged(cell, SOLUTION)):
+        if cell.cell_type == "code":
+            cell.metadata.mystnb = {"code_prompt_show": "Show solution", "code_prompt_hide": "Hide solution"}
+        else:
+            cell.source = cell.source.replace("<details><summary>Solution", FOLDED_SOLUTION, 1)
     outputs = [output for cell in page.cells for output in cell.get("outputs", [])]
     if any(MATHS in output.get("data", {}).get("text/html", "") for output in outputs):
-        # Sphinx loads MathJax only where it sees maths, and it does not look into captions.
-        page.cells.append(nbformat.v4.new_markdown_cell("<span hidden>${}$</span>"))
+        page.cells.append(nbformat.v4.new_markdown_cell(HIDDEN_MATHS))
     return page
+
+
+def _configure(source: Path, repository: Repository | None) -> None:
+    drop_pages(source)
+    with editing(source / "_config.yml") as config:
+        sphinx = sphinx_settings(config)
+        buttons = repository.theme_options if repository else {}
+        sphinx["html_theme_options"] = buttons | sphinx["html_theme_options"]
+        others = config["sphinx"].get("extra_extensions") or []
+        config["sphinx"]["extra_extensions"] = [*([others] if isinstance(others, str) else others), EXTENSION]
 
 
 def _render(source: Path) -> Path:
@@ -76,5 +123,4 @@ def _render(source: Path) -> Path:
     for name, file in (static_files() | {"mathjax.js": report.mathjax()}).items():
         (site / "_static" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, site / "_static" / name)
-    (site / MARKER).touch()
     return site

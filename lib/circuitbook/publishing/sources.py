@@ -59,6 +59,11 @@ class Notebook:
         return hashlib.sha256(json.dumps(code).encode("ascii")).hexdigest()
 
     @property
+    def page(self) -> str:
+        """Its name in the table of contents and on the site."""
+        return f"notebooks/{self.name}"
+
+    @property
     def static_url(self) -> str:
         """The site's static folder, as seen from this notebook's page."""
         return "../" * (1 + self.name.count("/")) + "_static"
@@ -87,9 +92,17 @@ class Book:
     @cached_property
     def contents(self) -> list[Notebook]:
         """The notebooks in the table of contents, in its order."""
-        files = [file for page in _pages(read_yaml(self.root / "_toc.yml")) for file in self._files(page)]
-        found = {notebook.path: notebook for notebook in self._on_disk}
-        return [found[file] for file in dict.fromkeys(files) if file in found]
+        return self._listed(read_yaml(self.root / "_toc.yml"))
+
+    @cached_property
+    def parts(self) -> dict[str, list[Notebook]]:
+        """The same notebooks, under the caption of their part."""
+        parts = read_yaml(self.root / "_toc.yml").get("parts") or []
+        captions = {nb.name: part.get("caption") for part in parts for nb in self._listed(part)}
+        grouped: dict[str, list[Notebook]] = {}
+        for notebook in self.contents:
+            grouped.setdefault(captions.get(notebook.name) or "Notebooks", []).append(notebook)
+        return grouped
 
     @cached_property
     def notebooks(self) -> dict[str, Notebook]:
@@ -118,6 +131,11 @@ class Book:
         folder = self.root / "notebooks"
         names = {p.relative_to(folder).with_suffix("").as_posix(): p for p in sorted(folder.rglob("*.ipynb"))}
         return [Notebook(name, path) for name, path in names.items() if "/." not in f"/{name}"]
+
+    def _listed(self, entry: object) -> list[Notebook]:
+        files = [file for page in _pages(entry) for file in self._files(page)]
+        found = {notebook.path: notebook for notebook in self._on_disk}
+        return [found[file] for file in dict.fromkeys(files) if file in found]
 
     def _files(self, page: str) -> list[Path]:
         return sorted(self.root.glob(f"{page.removesuffix('.ipynb')}.ipynb"))

@@ -1,0 +1,54 @@
+"""Editing _config.yml and _toc.yml in the copy of the sources that a build renders."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from circuitbook.errors import InputError
+from circuitbook.publishing.sources import read_yaml
+from circuitbook.storage import read_bytes, write_atomically
+
+_LISTS = ("parts", "chapters", "sections")
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """With YAML's own types, as Jupyter Book reads the file."""
+    if not isinstance(read_yaml(path) or {}, dict):  # which also names the line of an error
+        raise InputError(f"{path} must hold lines of the form `name: value`. Mend the YAML there.")
+    return yaml.safe_load(read_bytes(path)) or {}
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[dict[str, Any]]:
+    yield (content := read_settings(path))
+    write_atomically(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+
+
+def sphinx_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The section `sphinx.config`, made if it is missing, as is its `html_theme_options`."""
+    section = config
+    for name in ("sphinx", "config", "html_theme_options"):
+        section[name] = section.get(name) or {}
+        section = section[name]
+    return config["sphinx"]["config"]
+
+
+def drop_pages(root: Path, *files: str) -> None:
+    """Take pages out of the table of contents, and any part that is empty, which Jupyter Book refuses."""
+    names = {name for file in files for name in (file, file.rpartition(".")[0])}
+
+    def stays(entry: Any) -> bool:
+        if not isinstance(entry, dict):
+            return True  # Jupyter Book says what is wrong with it
+        for key in (key for key in _LISTS if key in entry and isinstance(entry[key], list | None)):
+            entry[key] = [child for child in entry[key] or [] if stays(child)]
+            if not entry[key]:
+                del entry[key]
+        empty = "caption" in entry and not entry.keys() & _LISTS
+        return not empty and str(entry.get("file")).removeprefix("./").lstrip("/") not in names
+
+    with editing(root / "_toc.yml") as contents:
+        stays(contents)

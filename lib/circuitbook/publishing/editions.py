@@ -1,0 +1,60 @@
+"""The student edition: the same book, with no solution and no instructor's page."""
+
+import re
+from pathlib import Path
+
+from nbformat import NotebookNode
+
+from circuitbook.errors import InputError
+from circuitbook.publishing.configuration import drop_pages, editing, sphinx_settings
+from circuitbook.publishing.exercise_cells import SOLUTION
+from circuitbook.publishing.markup import tagged
+from circuitbook.publishing.pages.reading import title
+from circuitbook.publishing.sources import Book, Notebook
+
+INSTRUCTORS_PAGE = "book/teaching.md"
+
+_SIGN_OF_A_SOLUTION = re.compile(
+    r"<summary[^>]*>(\W|<\w+>)*(show )?solution|^\s*@\w+\.solution\b", re.I | re.M
+)
+_LEADS_TO_REPOSITORY = re.compile(
+    r"launch_buttons|repository_|use_(repository|edit_page|issues|source)_button"
+)
+
+
+def check_solutions_are_tagged(notebook: Notebook) -> None:
+    for number, cell in enumerate(notebook.content["cells"], 1):
+        if _SIGN_OF_A_SOLUTION.search("".join(cell["source"])) and not tagged(cell, SOLUTION):
+            raise InputError(
+                f"Cell {number} of {notebook.name} holds a solution that students would see. "
+                f"Give the solution a cell of its own, tagged `{SOLUTION}`."
+            )
+
+
+def without_solutions(page: NotebookNode) -> NotebookNode:
+    page.cells = [cell for cell in page.cells if not tagged(cell, SOLUTION)]
+    return page
+
+
+def cut_for_students(root: Path) -> None:
+    """Take out of a copy of the sources the instructor's page, spare notebooks and the repository's address.
+
+    The repository holds the solutions, so nothing may lead there.
+    """
+    drop_pages(root, INSTRUCTORS_PAGE)
+    book = Book(root)
+    spare = [notebook.path for notebook in book.notebooks.values() if notebook not in book.contents]
+    files = [file for file in (root / INSTRUCTORS_PAGE, *spare) if file.exists()]
+    with editing(root / "_config.yml") as config:
+        sphinx = sphinx_settings(config)
+        left_out = sphinx.setdefault("circuitbook_left_out", {})
+        left_out |= {file.relative_to(root).with_suffix("").as_posix(): title(file) for file in files}
+        config["repository"] = {"url": ""}
+        for options in (config, config.get("html") or {}, sphinx["html_theme_options"]):
+            for name in [name for name in options if _LEADS_TO_REPOSITORY.match(name)]:
+                del options[name]
+    for file in files:
+        file.unlink()
+    for folder in {file.parent for file in files}:
+        if not any(folder.iterdir()):
+            folder.rmdir()

@@ -1,0 +1,159 @@
+"""The Sphinx extension that every build loads: our directives, and links that outlive their page."""
+
+import posixpath
+from html import escape
+from pathlib import Path
+from typing import Any, ClassVar
+
+from docutils import nodes
+from docutils.parsers.rst import directives
+from docutils.statemachine import StringList
+from sphinx import addnodes
+from sphinx.application import Sphinx
+from sphinx.transforms.post_transforms import SphinxPostTransform
+from sphinx.util import docname_join
+from sphinx.util.docutils import SphinxDirective
+from sphinx.util.osutil import relative_uri
+
+from circuitbook.errors import InputError
+from circuitbook.publishing.markup import HIDDEN_MATHS, MATHS
+from circuitbook.publishing.pages import api, findings, reading
+from circuitbook.publishing.sources import Book, Notebook
+
+SUFFIXES = (".ipynb", ".md")
+
+
+class _Generated(SphinxDirective):
+    """A directive that stands for MyST text, made from the notebooks as this build shows them."""
+
+    def text(self, book: Book) -> str:
+        raise NotImplementedError
+
+    def run(self) -> list[nodes.Node]:
+        try:
+            text = self.text(Book(Path(self.env.srcdir)))
+        except InputError as error:
+            raise self.error(str(error)) from None
+        holder = nodes.Element()
+        self.state.nested_parse(StringList(text.split("\n")), self.content_offset, holder, match_titles=True)
+        return holder.children
+
+    def url(self, notebook: Notebook) -> str:
+        return relative_uri(f"{self.env.docname}.html", f"{notebook.page}.html")
+
+
+class Tally(_Generated):
+    """The verdicts of each part, counted."""
+
+    def text(self, book: Book) -> str:
+        return _raw(findings.tally_table(book.parts))
+
+
+class Scorecard(_Generated):
+    """Every claim, by part and by notebook."""
+
+    def text(self, book: Book) -> str:
+        blocks = []
+        for caption, notebooks in book.parts.items():
+            blocks += [f"## {caption}"] if findings.tally(notebooks) else []
+            for notebook in notebooks:
+                if cards := [findings.card(each, self.url(notebook)) for each in findings.findings(notebook)]:
+                    blocks += [f"### {{doc}}`/{notebook.page}`", _raw("\n".join(cards))]
+        return "\n\n".join(blocks)
+
+
+class Chapter(_Generated):
+    """The content, then the notebooks of a folder and some of their claims; nothing if it was dropped.
+
+    `:claims:` has the opening words of each claim to show, with `;` between them.
+    """
+
+    required_arguments, has_content = 1, True
+    option_spec: ClassVar = {"claims": directives.unchanged}
+
+    def text(self, book: Book) -> str:
+        notebooks = [nb for nb in book.contents if nb.name.startswith(f"{self.arguments[0]}/")]
+        if not notebooks:
+            return ""
+        listed = "\n".join(f"- {{doc}}`/{nb.page}`. {reading.question(nb)}" for nb in notebooks)
+        found = [(each, nb) for nb in notebooks for each in findings.findings(nb)]
+        wanted = filter(None, map(str.strip, self.options.get("claims", "").split(";")))
+        # Other parameters may give other claims, so words that match none are no error.
+        firsts = (next((pair for pair in found if pair[0].statement.startswith(w)), None) for w in wanted)
+        chosen = list(filter(None, firsts)) or found[:1]
+        cards = "\n".join(findings.card(each, self.url(nb), brief=True) for each, nb in chosen)
+        return "\n\n".join(["\n".join(self.content), listed, _raw(cards)])
+
+
+class CircuitView(_Generated):
+    """The circuit that the named notebook draws or, failing that, the first that any does."""
+
+    optional_arguments = 1
+
+    def text(self, book: Book) -> str:
+        for notebook in sorted(book.contents, key=lambda nb: nb.name not in self.arguments):
+            if view := reading.circuit_view(notebook):
+                link = f'<a href="{escape(self.url(notebook))}">{escape(reading.title(notebook.path))}</a>'
+                before, end, after = view.rpartition("</figcaption>")
+                shown = f"{before} From {link}.{end}{after}" if end else f"{view}<p>From {link}.</p>"
+                return "\n\n".join([_raw(shown), HIDDEN_MATHS if MATHS in view else ""])
+        return ""
+
+
+class Api(_Generated):
+    """The public names of a module."""
+
+    required_arguments = 1
+
+    def text(self, book: Book) -> str:
+        return api.reference(self.arguments[0])
+
+
+class UnlinkLeftOutPages(SphinxPostTransform):
+    """A link to a page that exists, but not in this build, becomes plain text. Any other must resolve."""
+
+    default_priority = 8  # before MyST and Sphinx resolve links
+
+    def run(self, **kwargs: Any) -> None:
+        for link in list(self.document.findall(addnodes.pending_xref)):
+            page = self._page(link)
+            if page and page not in self.env.found_docs and (title := self._title(page)):
+                explicit = link.get("refexplicit")
+                link.replace_self(list(link[0].children) if explicit else nodes.Text(title))
+
+    def _page(self, link: addnodes.pending_xref) -> str | None:
+        if link["reftype"] not in ("doc", "myst"):
+            return None
+        if link["refdomain"] == "doc":  # MyST has found the file already
+            return link["reftarget"]
+        page = docname_join(link.get("refdoc", self.env.docname), link["reftarget"].partition("#")[0])
+        stem, suffix = posixpath.splitext(page)
+        return stem if suffix in SUFFIXES else page
+
+    def _title(self, page: str) -> str | None:
+        files = (Path(self.env.srcdir, page + suffix) for suffix in SUFFIXES)
+        titles = (reading.title(file) for file in files if file.is_file())
+        return next(titles, self.config.circuitbook_left_out.get(page))
+
+
+def _raw(html: str) -> str:
+    # No line of it can close the fence, since it is indented by more than a closing fence may be.
+    return "~~~{raw} html\n    " + html.replace("\n~", "\n    ~") + "\n~~~" if html else ""
+
+
+def _drop_thebe(app: Sphinx, page: str, template: str, context: dict[str, Any], doctree: object) -> None:
+    """Jupyter Book loads Thebe's settings twice, which is a script error on every page."""
+    if not app.config.html_theme_options.get("launch_buttons", {}).get("thebe"):
+        scripts = context["script_files"]
+        scripts[:] = [s for s in scripts if "thebe" not in f"{s.filename}{s.attributes.get('body')}"]
+
+
+def setup(app: Sphinx) -> None:
+    app.add_config_value("circuitbook_left_out", {}, "env")  # the title of each page that an edition lacks
+    app.add_directive("tally", Tally)
+    app.add_directive("scorecard", Scorecard)
+    app.add_directive("chapter", Chapter)
+    app.add_directive("circuit-view", CircuitView)
+    app.add_directive("api", Api)
+    app.add_post_transform(UnlinkLeftOutPages)
+    app.connect("html-page-context", _drop_thebe)

@@ -1,0 +1,235 @@
+"""A book of three chapters, one of them dropped, built from stored outputs in both editions."""
+
+import importlib
+import json
+import re
+import zlib
+
+import nbformat
+import pytest
+from bs4 import BeautifulSoup
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
+from tiny_books import cli, make_book, snapshot, write, write_notebook
+
+import circuitbook
+from circuitbook import InputError, views
+from circuitbook.publishing import Claim, claims, load_recording, site
+from circuitbook.publishing.handouts import handout
+from circuitbook.publishing.pages import api, findings
+from circuitbook.publishing.repository import repository_of
+from circuitbook.publishing.sources import Book
+
+ADDRESS = "https://github.com/OWNER/NAME"
+SECRETS = {
+    "prose": "zebrafish",
+    "code": "quokka",
+    "output": "axolotl",
+    "page": "narwhal",
+    "spare": "pangolin",
+}
+CONTENTS = """\
+format: jb-book
+root: book/index
+parts:
+- caption: Kept
+  chapters:
+  - file: notebooks/part/demo
+- caption: Emptied
+  chapters:
+- caption: For instructors
+  chapters:
+  - file: book/teaching
+"""
+FRONT_PAGE = """\
+# Front page
+
+See {doc}`../notebooks/other/dropped`, [the *other* one](../notebooks/other/dropped.ipynb#a-notebook),
+[that again](../notebooks/other/dropped) and {doc}`teaching`.
+Take {download}`it <../notebooks/part/demo.ipynb>`.
+
+```{circuit-view} other/dropped
+```
+
+```{tally}
+```
+
+:::{chapter} part
+:claims: Words of no claim; Second
+## A kept chapter
+:::
+
+:::{chapter} other
+## A dropped chapter
+:::
+
+```{scorecard}
+```
+"""
+
+
+def claim(statement, ours, setting="8 prompts"):
+    known = {"paper": "<b>9</b>", "paper_setting": "Table 1", "measure": "the gain", "at_least": 1}
+    return Claim(statement=statement, ours=ours, interval=(ours - 0.5, ours + 0.5), setting=setting, **known)
+
+
+def shown(html="", *made, tags=(), source="pass"):
+    marks = {"circuitbook": {"claims": [claims._row(each) for each in made]}}
+    output = new_output("display_data", {"text/html": html}, metadata=marks)
+    return new_code_cell(source, outputs=[output], metadata={"tags": list(tags)})
+
+
+def add_cells(path, *cells):
+    notebook = nbformat.read(path, 4)
+    notebook.cells += cells
+    nbformat.write(notebook, path)
+
+
+def set_address(root, address):
+    config = (root / "_config.yml").read_text("utf-8")
+    write(root / "_config.yml", config.replace('url: ""', f"url: {address}"))
+
+
+def article(path):
+    return BeautifulSoup(path.read_text("utf-8"), "html.parser").find("article")
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = make_book(tmp_path_factory.mktemp("editions"), prose="**Is it so?**")
+    set_address(root, ADDRESS)
+    write(root / "_toc.yml", CONTENTS)
+    write(root / "book/index.md", FRONT_PAGE)
+    write(root / "book/teaching.md", f"# For instructors\n\nThe answer is {SECRETS['page']}.\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CIRCUITBOOK_STATIC", "../../_static")
+        attention = views.attention(["a"], [[1.0]])._repr_html_()
+    folded = f"<details><summary>Solution</summary>\n\n{SECRETS['prose']}\n\n</details>"
+    add_cells(
+        root / "notebooks/part/demo.ipynb",
+        shown(attention),
+        shown('<figure><iframe title="circuit of 2 edges"></iframe><figcaption>Ours.</figcaption></figure>'),
+        shown(
+            "", claim("First", 2.25), claim("Second", 1.25), claim("Second", -3, "recorded run: 99 prompts")
+        ),
+        new_code_cell("def double(x): ...", metadata={"tags": ["exercise"]}),
+        new_markdown_cell(folded, metadata={"tags": ["solution"]}),
+        shown(SECRETS["output"], claim("Third", 5), tags=["solution"], source=f"{SECRETS['code']} = 1"),
+    )
+    dropped = write_notebook(root, "other/dropped", SECRETS["spare"])
+    add_cells(dropped, shown('<iframe title="circuit of 7 edges"></iframe>', claim("Fourth", 2)))
+    for edition in ("full", "student"):
+        outcome = cli(root, "build", "--stored", "--edition", edition)
+        assert outcome.status == 0, outcome.err
+    return root
+
+
+def holders(folder, word):
+    files = snapshot(folder)
+    for name in [name for name in files if name.endswith("objects.inv")]:
+        files[name] = zlib.decompress(files[name].split(b"\n", 4)[4])
+    return {name for name, content in files.items() if word.lower().encode() in content.lower()}
+
+
+def test_no_file_of_the_student_edition_holds_a_solution_or_leads_to_one(root):
+    for word in [*SECRETS.values(), "OWNER/NAME@", "colab.research", "book/teaching.html"]:
+        assert holders(root / "_build/student", word) == set(), word
+    # The same search does find them in the full edition.
+    for kind in ("prose", "code", "output"):
+        found = holders(root / "_build/html", SECRETS[kind])
+        assert {"notebooks/part/demo.html", "_sources/notebooks/part/demo.ipynb", "searchindex.js"} <= found
+    assert "book/teaching.html" in holders(root / "_build/html", SECRETS["page"])
+
+
+def test_students_get_a_book_of_their_own_with_the_stubs(root):
+    folder = root / "_build/student"
+    assert "part/demo" in cli(folder, "list").out and "other/dropped" not in cli(folder, "list").out
+    notebook = (folder / "notebooks/part/demo.ipynb").read_text("utf-8")
+    assert "def double" in notebook and "def double" in article(folder / "html/notebooks/part/demo.html").text
+    assert notebook == (folder / "html/_sources/notebooks/part/demo.ipynb").read_text("utf-8")
+
+
+def test_a_solution_without_its_tag_stops_the_student_edition(tmp_path):
+    make_book(tmp_path, prose="<details><summary>Solution</summary>\n\nFour.\n\n</details>")
+    outcome = cli(tmp_path, "build", "--edition", "student")
+    assert outcome.status == 2 and "Cell 1 of part/demo" in outcome.err
+    assert not (tmp_path / "_build").exists()
+
+
+def test_the_full_edition_folds_its_solutions(root):
+    folds = article(root / "_build/html/notebooks/part/demo.html").select("details:not([open])")
+    assert ["Show solution" in fold.summary.text for fold in folds] == [True, True]
+    assert SECRETS["prose"] in folds[0].text and SECRETS["output"] in folds[1].text
+
+
+@pytest.mark.parametrize(("folder", "links"), [("html", ["For instructors", "it"]), ("student/html", ["it"])])
+def test_links_to_a_dropped_page_become_text(root, folder, links):
+    opening = article(root / "_build" / folder / "book/index.html").p
+    assert opening.text == "See A notebook, the other one,\nthat again and For instructors.\nTake it."
+    assert [link.text for link in opening.select("a")] == links
+
+
+def test_the_front_page_and_scorecard_follow_the_contents(root):
+    page = article(root / "_build/html/book/index.html")
+    assert "A kept chapter" in page.text and "Is it so?" in page.text
+    assert "dropped chapter" not in page.text
+    assert page.iframe["title"] == "circuit of 2 edges"
+    # The recorded run replaces the live one, which could not tell.
+    assert [cell.text for cell in page.select(".cb-tally tbody :is(th, td)")] == ["Kept", "1", "1", "0"]
+    cards = page.select(".cb-finding")
+    assert [card.a.text for card in cards] == ["Second", "First", "Second"]
+    assert {card.a["href"] for card in cards} == {"../notebooks/part/demo.html"}
+    assert [(term.text, term.next_sibling.text) for term in cards[2].select("dt")] == [
+        ("Rule", "the gain: at least 1"),
+        ("Paper", "<b>9</b> Table 1"),
+        ("Ours", "not testable at this scale 1.25, from 0.75 to 1.75 8 prompts"),
+        ("Ours, recorded", "differs -3, from -3.5 to -2.5 99 prompts"),
+    ]
+
+
+def test_recorded_claims_are_known_as_such():
+    rows = [claims._row(each) for each in load_recording("peap_faithfulness").claims()]
+    assert findings.card(findings.Finding(rows), "").count("Ours, recorded") == len(rows) > 0
+
+
+def test_a_download_stands_alone_and_the_address_turns_on_colab(root):
+    path = root / "_build/html/notebooks/part/demo.html"
+    link = article(path).select_one("a[download]")["href"]
+    notebook = nbformat.read(path.parent / link, 4)
+    nbformat.validate(notebook)
+    assert f"%pip install git+{ADDRESS}@main" in notebook.cells[1].source
+    assert "_static" in path.read_text("utf-8") and "../_static" not in json.dumps(notebook)
+    colab = "https://colab.research.google.com/github/OWNER/NAME/blob/main/notebooks/part/demo.ipynb"
+    assert colab in path.read_text("utf-8")
+
+
+def test_a_download_has_the_parameters_of_its_page_as_defaults(tmp_path):
+    declared = 'é: str = "é"  # a letter\nsizes: list[int] = [\n    1,\n]  # sizes\nn: int = 4'
+    page = nbformat.read(write_notebook(tmp_path, "a", parameters=declared), 4)
+    page.cells.append(new_code_cell("n = 0", metadata={"tags": ["injected-parameters"]}))
+    last = handout(page, {"é": "b", "sizes": [2, 3]}, None).cells[-1]
+    assert last.source == "é: str = 'b'  # a letter\nsizes: list[int] = [2, 3]  # sizes\nn: int = 4"
+
+
+def test_without_an_address_there_is_no_button(tmp_path, monkeypatch):
+    monkeypatch.setattr(site, "_render", lambda source: source)
+    assert cli(make_book(tmp_path), "build", "--stored").status == 0
+    assert "colab" not in (tmp_path / "_build/html/_config.yml").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "address", ["OWNER/NAME", "git@github.com:OWNER/NAME", f"{ADDRESS}/tree/main", "[1]"]
+)
+def test_a_bad_address_is_refused(tmp_path, address):
+    set_address(make_book(tmp_path), address)
+    with pytest.raises(InputError, match="is not the address of a repository"):
+        repository_of(Book(tmp_path))
+
+
+@pytest.mark.parametrize("module", ["", ".views", ".steering", ".aliasing", ".publishing"])
+def test_the_reference_has_exactly_the_public_names(module):
+    imported = importlib.import_module(f"circuitbook{module}")
+    public = {name for name in imported.__all__ if not isinstance(getattr(imported, name), type(circuitbook))}
+    text = api.reference(imported.__name__)
+    constants = re.findall(r"\w+", text.partition("\nConstants: ")[2])
+    assert {*re.findall(r"\{py:(?:function|class)\} (\w+)", text), *constants} == public
+    assert not re.search(r"\{py:\w+\} _|\((self|cls)\b", text)
