@@ -11,6 +11,7 @@ from circuitbook.errors import InputError
 from circuitbook.models.forward import forward, last_logits
 from circuitbook.models.layers import widen
 from circuitbook.models.model import Model
+from circuitbook.tasks import memory
 from circuitbook.tasks.batches import Batch, batches
 from circuitbook.tasks.metrics import Metric, MetricFunction, check_finite, choose_metric, kl
 from circuitbook.tasks.task import Task, check_pairing
@@ -29,12 +30,13 @@ def saliency(
     chosen, start = choose_metric(metric, task), int(task.start_token is not None)
     if chosen.function is kl:
         raise InputError("kl has no gradient on the clean run, so no token is salient. Use log_prob.")
+    each_batch = batches(model, task, batch_size, "Measuring saliency", memory.of_running(model))
+    found = [(batch.rows, batch.spans, _gradient_times_input(model, batch, chosen)) for batch in each_batch]
     frames = {}
-    for batch in batches(model, task, batch_size, "Measuring saliency"):
-        values = _gradient_times_input(model, batch, chosen).cpu().double()
-        for row, length, spans, each in zip(
-            batch.rows.tolist(), batch.lengths.tolist(), batch.spans.tolist(), values, strict=True
-        ):
+    for rows, each_spans, values in found:
+        check_finite(values, "gradients", model, chosen)
+        for row, spans, each in zip(rows.tolist(), each_spans.tolist(), values.cpu().double(), strict=True):
+            length = len(task.pairs[row].clean)
             s = each[start:length]
             columns = {
                 "prompt": row,
@@ -56,6 +58,4 @@ def _gradient_times_input(model: Model, batch: Batch, metric: Metric) -> Float[T
     [gradient] = torch.autograd.grad(
         metric.total(logits, replace(batch, full_logits=logits.detach())), embedding
     )
-    values = widen(weights.embed_tokens(batch.clean) * gradient).norm(dim=-1)
-    check_finite(values, "gradients", model, metric)
-    return values
+    return widen(weights.embed_tokens(batch.clean) * gradient).norm(dim=-1)

@@ -6,8 +6,22 @@ from circuitbook.errors import InputError
 from circuitbook.models.hardware import free_bytes
 from circuitbook.models.model import Model
 
-# On a CPU, a batch gains nothing once it has this many tokens and, in a small model, this many bytes.
-CPU_BATCH_TOKENS, CPU_BATCH_BYTES = 600, 300e6
+# A batch's tokens and bytes on a CPU. One that reaches both of a pair stops growing: at the first because it
+# gains no more speed, and at the second because it gains too little for its memory.
+CPU_BATCH_LIMITS = ((576, 300e6), (300, 1150e6))
+
+
+class Shape(NamedTuple):
+    """All that memory depends on, so that a model need not be loaded for an estimate."""
+
+    layers: int
+    heads: int
+    d_head: int
+    d_model: int
+    neurons: int
+    gated: bool
+    vocabulary: int
+    itemsize: int
 
 
 class Footprint(NamedTuple):
@@ -21,31 +35,40 @@ class Footprint(NamedTuple):
         return self.prompt + length * self.token + length**2 * self.pair
 
 
-def of_a_pass(model: Model) -> Footprint:
+def shape_of(model: Model | Shape) -> Shape:
+    if isinstance(model, Shape):
+        return model
+    attention, mlp = model._weights.layers[0].attention, model._weights.layers[0].mlp
+    sizes = (model.n_layers, model.n_heads, attention.d_head, model.d_model, len(mlp.up.weight))
+    return Shape(*sizes, mlp.gate is not None, model.d_vocab, model.dtype.itemsize)
+
+
+def of_a_pass(model: Model | Shape) -> Footprint:
     """One forward pass, with its run kept and a metric taken."""
-    attention = model._weights.layers[0].attention
-    kept = 3 * model.d_model + 4 * attention.n_heads * attention.d_head
-    size = model.dtype.itemsize
-    token = size * (model.n_layers * kept + 3 * _neurons(model))
-    return Footprint(24 * model.d_vocab, token, 4 * size * model.n_heads)
+    s = shape_of(model)
+    token = s.layers * (3 * s.d_model + 4 * s.heads * s.d_head) + 3 * s.neurons
+    return Footprint(24 * s.vocabulary, s.itemsize * token, 4 * s.itemsize * s.heads)
 
 
-def of_running(model: Model) -> Footprint:
+def of_running(model: Model | Shape) -> Footprint:
     """Two passes, and a circuit with every sender and receiver of the model."""
-    one, size = of_a_pass(model), model.dtype.itemsize
-    return Footprint(one.prompt, 2 * one.token + size * _stream(model), 3 * one.pair)
+    s, one = shape_of(model), of_a_pass(model)
+    return Footprint(one.prompt, 2 * one.token + s.itemsize * _stream(s), 3 * one.pair)
 
 
-def of_scoring(model: Model, steps: int | None = None, crossings: bool = True) -> Footprint:
+def of_scoring(model: Model | Shape, steps: int | None = None, crossings: bool = True) -> Footprint:
     """Two or three passes, what one keeps for its gradient, and the scores of every token in float32."""
-    one, size = of_a_pass(model), model.dtype.itemsize
-    heads, wide = model.n_layers * model.n_heads, max(size, 4)
-    for_gradient = size * model.n_layers * (1 if model._weights.layers[0].mlp.gate is None else 3)
-    for_gradient *= _neurons(model)
-    gradients = wide * model.n_layers * model.d_model * (8 + (steps or 1))
-    scores = wide * (_stream(model) + 2 * heads**2)
-    token = (3 if steps else 2) * one.token + for_gradient + gradients + scores
-    return Footprint(one.prompt, token, 6 * one.pair + heads * (size + 3 * wide * crossings))
+    s, one = shape_of(model), of_a_pass(model)
+    heads, wide = s.layers * s.heads, max(s.itemsize, 4)
+    kept = s.itemsize * s.layers * s.neurons * (3 if s.gated else 1)
+    gradients = wide * s.layers * s.d_model * (8 + (steps or 1))
+    token = (3 if steps else 2) * one.token + kept + gradients + wide * (_stream(s) + 2 * heads**2)
+    return Footprint(one.prompt, token, 6 * one.pair + heads * (s.itemsize + 3 * wide * crossings))
+
+
+def _stream(s: Shape) -> int:
+    """A token's numbers in the change of every sender, and in the inputs of one layer's heads."""
+    return (s.layers * (s.heads + 1) + 4 * s.heads) * s.d_model
 
 
 def prompts_at_a_time(model: Model, footprint: Footprint, length: int, asked: int | None) -> int:
@@ -63,14 +86,6 @@ def prompts_at_a_time(model: Model, footprint: Footprint, length: int, asked: in
         )
     fitting = free // 2 // each
     if model.device.type != "cuda":
-        fitting = min(fitting, max(CPU_BATCH_TOKENS // length, int(CPU_BATCH_BYTES // each)))
+        for tokens, size in CPU_BATCH_LIMITS:
+            fitting = min(fitting, max(tokens // length, int(size // each)))
     return asked or max(1, fitting)
-
-
-def _neurons(model: Model) -> int:
-    return len(model._weights.layers[0].mlp.up.weight)
-
-
-def _stream(model: Model) -> int:
-    """A token's numbers in the change of every sender, and in the inputs of one layer's heads."""
-    return (model.n_layers * (model.n_heads + 1) + 4 * model.n_heads) * model.d_model

@@ -6,21 +6,22 @@ from scipy.special import bdtrc
 from torch import Tensor
 
 from circuitbook.errors import warn
-from circuitbook.models.forward import forward, last_logits
 from circuitbook.models.model import Model
 from circuitbook.tasks.batches import batches
 from circuitbook.tasks.metrics import prob_diff
+from circuitbook.tasks.reference import run_packed
 from circuitbook.tasks.task import Task
 
 FEWEST_TO_JUDGE = 8
 
 
+@torch.no_grad()
 def screen(model: Model, task: Task) -> dict[str, Bool[Tensor, " prompt"]]:
     """Which prompts each `keep=` rule passes. Without distractors, `right` is `top`."""
     weights = model._weights
     right, top = torch.zeros(2, len(task), dtype=torch.bool, device=model.device)
     for batch in batches(model, task, None, None):
-        logits = last_logits(weights, forward(weights, weights.embed(batch.clean)).final, batch.lengths)
+        logits = weights.unembed(batch._packing.last(run_packed(model, batch, batch.clean).final))
         top[batch.rows] = batch.answers.gather(1, logits.argmax(-1, keepdim=True))[:, 0]
         right[batch.rows] = prob_diff(logits, batch) > 0
     return {"all": torch.ones_like(top), "right": right if task.pairs[0].distractors else top, "top": top}
