@@ -105,7 +105,8 @@ def direct_scores(
 
 def _gather(model: Model, task: Task, target: str, seed: int, batch_size: int | None) -> Iterator[Evidence]:
     check_target(task, target)
-    each_batch = run_batches(model, task, batch_size, "Reading fingerprints", memory.of_scoring(model))
+    footprint = memory.of_scoring(model, steps=1)  # its runs are held padded as well as packed
+    each_batch = run_batches(model, task, batch_size, "Reading fingerprints", footprint)
     return map(partial(_evidence, model, task, target, seed), each_batch)
 
 
