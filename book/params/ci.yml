@@ -58,3 +58,17 @@ aliasing/training:
 aliasing/seeds:
   steps: 40
   seeds: [0]
+synthesis/methods_compared:
+  prompts: [sva]
+  n: 8
+  shares: [0.01]
+  refined: [0.01]
+  steps: 2
+  views: 2
+  k: 20
+synthesis/seeds_and_circuits:
+  seeds: [0]
+  steps: 40
+  n: 4
+synthesis/why_it_is_fast:
+  n: 1
