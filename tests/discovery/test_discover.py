@@ -208,6 +208,16 @@ def test_a_target_that_no_edges_meet_moves_to_normalized_faithfulness(model, mon
     assert any("applies to normalized" in note for note in found.notes)
 
 
+def test_answers_that_are_seldom_the_top_token_get_a_warning(model):
+    prompts, tokenizer = behaviours.prompts(), tiny.tokenizer()
+    ids = tokenizer([f"<s> {text}" for text in prompts["clean"]])["input_ids"]
+    ranked = tiny.last_logits(tiny.transformer("gpt2"), ids)[:, 2:].argsort(descending=True) + 2
+    for column, rank in [("answer", 1), ("distractor", -1)]:
+        prompts[column] = [f" {tiny.VOCABULARY[token]}" for token in ranked[:, rank]]
+    with pytest.warns(cb.InputWarning, match="seldom the answer"):
+        cb.discover(prompts, model, method="eap", max_size=10)
+
+
 def test_the_command_misses_a_target_says_so_and_repeats_itself(run, tmp_path, tab):  # noqa: F811
     prompts = behaviours.prompts(spans=True).rename(columns={"span:a": f"span:{AWKWARD}"})
     prompts["group"] = [f"{AWKWARD}{row // 2}" for row in range(30)]
@@ -235,6 +245,7 @@ def test_the_command_misses_a_target_says_so_and_repeats_itself(run, tmp_path, t
     assert "No circuit reached a hard faithfulness of 0.9" in printed
     assert failed
     assert all(each in text for each in [AWKWARD, "1 of 31 rows were dropped", *failed])
+    assert "['<s>', 't1']" in shown.text_content("details")
     assert shown.frame_locator("iframe").locator("svg").first.is_visible()
     shown.set_viewport_size({"width": 380, "height": 800})
     assert shown.evaluate("document.documentElement.scrollWidth") <= 380

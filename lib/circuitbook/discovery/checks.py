@@ -57,6 +57,15 @@ def choose_goal(model: Model, task: Task, rows: Rows, settings: Settings) -> Goa
             raise InputError(f"{cause} Use measure='normalized', or prompts whose top token is the answer.")
         warn(f"{cause} The target applies to normalized faithfulness instead.")
         measure = "normalized"
+    answered = [
+        top in task._pieces(pair.answers)
+        for top, pair in zip(empty.per_prompt["full_top_token"], sample.pairs, strict=True)
+    ]
+    if measure == "hard" and 2 * sum(answered) < len(answered):
+        warn(
+            "The model's top token is seldom the answer, so hard faithfulness mostly tests other words, and "
+            "may need a large circuit. To explain only the metric, use measure='normalized'."
+        )
     return Goal(measure, target, None)
 
 

@@ -51,7 +51,7 @@ def estimate(model: Model, sets: dict[str, Task], goal: search.Goal, settings: S
         scores, scored = _timed(lambda: attribute(model, trial, settings.method, **options))
         sizes = search.ladder(scores.graph, settings.max_size)
         # A circuit's cost grows with its size, so these two stand for the ladder.
-        typical = [sizes[len(sizes) // 4], sizes[3 * len(sizes) // 4]]
+        typical = [sizes[len(sizes) // 4], sizes[len(sizes) // 2]]
         circuits, cut = _timed(lambda: [scores.within(size) for size in typical])
         _, ran = _timed(lambda: faithfulness_curve(model, trial, circuits, **options))
         refining = 0.0
@@ -64,7 +64,8 @@ def estimate(model: Model, sets: dict[str, Task], goal: search.Goal, settings: S
     passes = sum(map(_passes, [settings.method, *(method for method, _ in others)])) / _passes(
         settings.method
     )
-    searched = len(sizes) + (1 if goal.size else search.ROUNDS * search.BETWEEN)
+    climbed = min(len(sizes), search.FIRST_RUNGS + search.MORE_RUNGS)  # most searches stop there
+    searched = climbed + (1 if goal.size else search.ROUNDS * search.BETWEEN)
     seconds = (
         scored * passes * scale["score"]
         + cut / 2 * (searched + stability.RESAMPLES + len(others))

@@ -30,8 +30,8 @@ from circuitbook.tasks.metrics import MetricFunction
 
 Tell = Callable[[str], None]
 
-# `load_task` warns of this from a small sample. The plan asks it of more prompts, and stops.
-GUESSING = ".*(no better than chance|predicts the answer for none)"
+# Warnings of `load_task` that the plan settles: it stops at a model that guesses, and keeps repeats together.
+SETTLED = ".*(no better than chance|predicts the answer for none|rows are such repeats)"
 
 
 def discover(
@@ -149,7 +149,7 @@ def _noting(notes: list[str]) -> Iterator[None]:
     caught: list[warnings.WarningMessage] = []
     try:
         with warnings.catch_warnings(record=True, action="always", category=InputWarning) as caught:
-            warnings.filterwarnings("ignore", GUESSING)
+            warnings.filterwarnings("ignore", SETTLED)
             yield
     finally:
         for each in caught:

@@ -49,6 +49,9 @@ def render(found: "Discovery", images: Mapping[str, bytes], out: str) -> str:
         resamples=stability.RESAMPLES,
         edges=_strongest(found.edges),
         failures=_failures(failures.head(FAILURES)),
+        dropped=pd.DataFrame(
+            {"why": [*plan.dropped.values()][:FAILURES]}, [*plan.dropped][:FAILURES]
+        ).rename_axis("row"),
         failed=len(failures),
         command=settings.command(plan.file or STAND_IN, out),
         stand_in=None if plan.file else STAND_IN,

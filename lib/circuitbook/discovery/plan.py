@@ -1,6 +1,7 @@
 """Everything before the scoring: load, check, cut into spans, deal into sets, and estimate."""
 
 import os
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -33,18 +34,22 @@ class Plan:
     Attributes:
         settings: With the choices that were left open filled in, so that they repeat this run.
         file: The prompts as the user named them, or None for a DataFrame.
-        read: The number of prompts read, dropped ones included.
+        dropped: The rows that were left out, each with the reason.
         ability: A sentence on how well the model does the task.
     """
 
     settings: Settings
     file: str | None
-    read: int
+    dropped: Mapping[Hashable, str]
     model: Model
     task: Task
     rows: Rows
     goal: Goal
     ability: str
+
+    @property
+    def read(self) -> int:
+        return len(self.task) + len(self.dropped)
 
     @property
     def sets(self) -> dict[str, Task]:
@@ -80,7 +85,7 @@ def make_plan(prompts: Source, settings: Settings) -> Plan:
         target=goal.target,
     )
     file = None if isinstance(prompts, pd.DataFrame) else os.fspath(prompts)
-    return Plan(filled, file, len(task) + len(task.dropped), model, task, rows, goal, ability)
+    return Plan(filled, file, task.dropped, model, task, rows, goal, ability)
 
 
 def ask_claude(plan: Plan) -> Plan:
@@ -94,7 +99,8 @@ def ask_claude(plan: Plan) -> Plan:
         old: new for new, old in enumerate(row for row in range(len(plan.task)) if row not in written.dropped)
     }
     rows = {name: [kept[row] for row in rows if row in kept] for name, rows in plan.rows.items()}
-    return replace(plan, task=written.task, rows=rows)
+    dropped = {plan.task.rows[row]: reason for row, reason in written.dropped.items()}
+    return replace(plan, task=written.task, rows=rows, dropped={**plan.dropped, **dropped})
 
 
 def _load(prompts: Source, settings: Settings) -> tuple[Model, Task]:

@@ -102,7 +102,7 @@ class Discovery:
             "whole_size": whole_size(self.circuit.graph),
             **{f"{tier}_edges": (self.edges["tier"] == tier).sum() for tier in TIERS},
             **{f"prompts_to_{name}": len(rows) for name, rows in plan.rows.items()},
-            "prompts_dropped": plan.read - len(plan.task),
+            "prompts_dropped": len(plan.dropped),
             "data_hash": plan.task._hash(),
             **{
                 name: getattr(settings, name)
