@@ -208,6 +208,7 @@ def test_a_target_that_no_edges_meet_moves_to_normalized_faithfulness(model, mon
     assert any("applies to normalized" in note for note in found.notes)
 
 
+@pytest.mark.filterwarnings("ignore:.*divides by noise")
 def test_answers_that_are_seldom_the_top_token_get_a_warning(model):
     prompts, tokenizer = behaviours.prompts(), tiny.tokenizer()
     ids = tokenizer([f"<s> {text}" for text in prompts["clean"]])["input_ids"]
