@@ -28,5 +28,7 @@ sphinx:
     add_module_names: false # in the API reference
     toc_object_entries_show_parents: hide
     myst_heading_anchors: 3
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code
     nb_render_markdown_format: myst # maths and tables in computed sentences
     bibtex_reference_style: author_year

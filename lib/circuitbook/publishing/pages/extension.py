@@ -58,7 +58,7 @@ class Scorecard(_Generated):
             blocks += [f"## {caption}"] if findings.tally(notebooks) else []
             for notebook in notebooks:
                 if cards := [findings.card(each, self.url(notebook)) for each in findings.findings(notebook)]:
-                    blocks += [f"### {{doc}}`/{notebook.page}`", _raw("\n".join(cards))]
+                    blocks += [f"### {reading.title(notebook.path)}", _raw("\n".join(cards))]
         return "\n\n".join(blocks)
 
 
