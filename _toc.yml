@@ -30,6 +30,7 @@ parts:
     chapters:
       - file: notebooks/synthesis/methods_compared
       - file: notebooks/synthesis/seeds_and_circuits
+      - file: notebooks/synthesis/your_own_prompts
       - file: notebooks/synthesis/why_it_is_fast
   - caption: Appendix
     chapters:
