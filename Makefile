@@ -7,7 +7,7 @@ READY := .venv/.installed
 .PHONY: book read test refresh verify lint bench
 
 book: $(READY)
-	$(BIN)/circuitbook build $(ARGS)
+	$(BIN)/circuitbook build --jobs $(JOBS) $(ARGS)
 
 read: $(READY)
 	$(BIN)/circuitbook build --stored $(ARGS)
@@ -19,7 +19,7 @@ test: $(READY)
 		-p circuitbook.publishing.nbval_plugin --nbval-lax --nbval-current-env notebooks/foundations tests $(ARGS)
 
 refresh verify: $(READY)
-	$(BIN)/circuitbook $@ $(ARGS)
+	$(BIN)/circuitbook $@ --jobs $(JOBS) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -2,7 +2,6 @@
 
 import io
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
@@ -183,7 +182,7 @@ def refresh(names: Names = None, jobs: Jobs = 1) -> None:
     from circuitbook.publishing.jobs import for_each
 
     book = _own_book()
-    for_each(_chosen(book, names), partial(stored.refresh, book), jobs)
+    for_each(_chosen(book, names), lambda notebook, _: stored.refresh(book, notebook), jobs)
 
 
 @app.command()

@@ -73,7 +73,7 @@ def test_refresh_takes_the_builds_run_until_verify_finds_it_outdated(tmp_path, c
     root = make_book(tmp_path / "book", f"print(open({str(value)!r}).read())")
     write_notebook(root, "part/other", "print({'a', 'b', 'c', 'd', 'e', 'f'})")
     path, book = root / "notebooks/part/demo.ipynb", Book(root)
-    cache.executed(book, book.notebook("part/demo"), {}, root / "_build")
+    cache.executed(book, book.notebook("part/demo"), {}, root / "_build", threads=1)
     write(value, "two")  # which the cache cannot know
     assert "part/demo: taken from the build" in cli(root, "refresh").err
     taken, book = path.read_text("utf-8"), Book(root)

@@ -38,10 +38,16 @@ def executed(
     return result
 
 
-def fresh(book: Book, notebook: Notebook, build: Path) -> NotebookNode | None:
-    """The notebook with the outputs of a run with its defaults, if the cache has one that still holds."""
-    copy = _folder(book, notebook, {}, build) / notebook.path.name
-    return with_outputs(notebook, {}, read_notebook(copy)) if copy.exists() else None
+def fresh(book: Book, notebook: Notebook, build: Path, threads: int) -> NotebookNode | None:
+    """The notebook with the outputs of a run with its defaults on that many threads, if one still holds."""
+    folder = _folder(book, notebook, {}, build)
+    if not (folder / _mark(threads)).exists():
+        return None
+    return with_outputs(notebook, {}, read_notebook(folder / notebook.path.name))
+
+
+def _mark(threads: int | None) -> str:
+    return f".threads-{threads}"
 
 
 def forget(book: Book, notebook: Notebook, build: Path) -> None:
@@ -60,6 +66,7 @@ def _run(
         )
         result = execute(book, notebook, values, failed_copy=failed_copy, variables=variables)
         write_results(result, made / notebook.path.name)
+        (made / _mark(threads)).touch()
         shutil.rmtree(folder, ignore_errors=True)
         made.rename(folder)
     failed_copy.unlink(missing_ok=True)

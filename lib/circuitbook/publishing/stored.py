@@ -16,14 +16,17 @@ from circuitbook.publishing.jobs import for_each, thread_limits
 from circuitbook.publishing.sources import Book, Notebook
 from circuitbook.views.embedding import STATIC_VARIABLE
 
+# Threads change the rounding, and so the course of a training run. Stored outputs must not depend on the cores.
+THREADS = 1
 
-def refresh(book: Book, notebook: Notebook, threads: int | None = None) -> None:
+
+def refresh(book: Book, notebook: Notebook) -> None:
     """Store the outputs of a run with the defaults: the build's, or a new one in the notebook's folder."""
     failed_copy = book.root / "_build" / "failed" / f"{notebook.name}.ipynb"
     if (executed := _from_the_build(book, notebook)) is not None:
         sys.stderr.write(f"{notebook.name}: taken from the build\n")
     else:
-        variables = {STATIC_VARIABLE: notebook.static_url} | thread_limits(threads)
+        variables = {STATIC_VARIABLE: notebook.static_url} | thread_limits(THREADS)
         executed = execute(
             book, notebook, {}, failed_copy=failed_copy, variables=variables, folder=notebook.path.parent
         )
@@ -38,7 +41,7 @@ def _from_the_build(book: Book, notebook: Notebook) -> NotebookNode | None:
     for text in texts(notebook.defaults):
         if path_named(text) or path_named(str(notebook.path.parent / text)):
             return None
-    return cache.fresh(book, notebook, book.root / "_build")
+    return cache.fresh(book, notebook, book.root / "_build", THREADS)
 
 
 def verify(book: Book, notebooks: list[Notebook], jobs: int = 1) -> None:
@@ -49,19 +52,19 @@ def verify(book: Book, notebooks: list[Notebook], jobs: int = 1) -> None:
         raise InputError(f"There are no notebooks to verify in {book.root}.")
     if importlib.util.find_spec("nbval") is None:
         raise InputError("Verifying needs nbval. Install it with `pip install nbval`.")
-    agreed = for_each(notebooks, lambda notebook, threads: _agrees(book, notebook, threads), jobs)
+    agreed = for_each(notebooks, lambda notebook, _: _agrees(book, notebook), jobs)
     if names := " ".join(nb.name for nb, agrees in zip(notebooks, agreed, strict=True) if not agrees):
         raise RunError(
             f"A rerun differs from the stored outputs. If it should, run `circuitbook refresh {names}`."
         )
 
 
-def _agrees(book: Book, notebook: Notebook, threads: int | None) -> bool:
+def _agrees(book: Book, notebook: Notebook) -> bool:
     pytest = [sys.executable, "-P", "-m", "pytest", "-q", "-c", os.devnull, f"--rootdir={book.root}"]
     plugins = ["--noconftest", "-p", "no:cacheprovider", "-p", "circuitbook.publishing.nbval_plugin"]
     done = subprocess.run(
         [*pytest, *plugins, "--nbval", "--nbval-current-env", str(notebook.path)],
-        env=os.environ | {"PYTHONIOENCODING": "utf-8"} | thread_limits(threads),
+        env=os.environ | {"PYTHONIOENCODING": "utf-8"} | thread_limits(THREADS),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
