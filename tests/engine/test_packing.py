@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 import circuitbook as cb
-from circuitbook.tasks import batches
+from circuitbook.tasks import batches, metrics
 
 # Two prompts begin alike and part, one repeats those tokens after another, and one differs only at its end.
 PAIRS = [
@@ -60,3 +60,21 @@ def test_sharing_changes_no_score(family, method, monkeypatch):
     monkeypatch.setattr(batches, "_shared_tokens", lambda task, pair: int(task.start_token is not None))
     assert shared.abs().max() > 1e-3
     assert_close(shared, cb.attribute(model, task, method, batch_size=1)._values, atol=1e-10, rtol=0)
+
+
+def test_a_pair_that_does_not_differ_gives_no_rounding_noise_as_a_result():
+    model = cb.load_model(tiny.transformer("gpt2"), tokenizer=tiny.tokenizer(), dtype="float32")
+    frame = tiny.prompts(3, spans=False)
+    frame.loc[0, "corrupted"] = frame.loc[0, "clean"]
+    with pytest.warns(cb.InputWarning):
+        task = cb.load_task(frame, model)
+    with pytest.warns(cb.InputWarning, match="Every score is zero"):
+        assert not cb.attribute(model, task[0], "peap")._values.any()
+    with pytest.raises(cb.InputError, match="unchanged"):
+        cb.evaluate(model, task[0], cb.attribute(model, task, "eap").top(20))
+
+
+def test_a_batch_can_be_made_by_hand_to_try_a_metric():
+    ids, marks = torch.tensor([[1, 2]]), torch.tensor([[True, False]])
+    batch = cb.Batch(torch.tensor([0]), ids, None, torch.tensor([2]), ids, marks, ~marks, marks.float())
+    assert metrics.logit_diff(batch.full_logits, batch).tolist() == [1]

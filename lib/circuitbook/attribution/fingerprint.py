@@ -37,7 +37,7 @@ from circuitbook.models.layers import widen
 from circuitbook.models.model import Model
 from circuitbook.tasks import memory
 from circuitbook.tasks.batches import Batch
-from circuitbook.tasks.reference import Runs, run_batches
+from circuitbook.tasks.reference import Runs, changes_nothing, run_batches
 from circuitbook.tasks.task import Task, check_pairing
 
 READINGS = ("traced", "pooled", "literal")
@@ -72,7 +72,8 @@ def fingerprint_scores(
             f"Some fingerprint scores are not finite in {model.dtype}. Load the model in float32, and use "
             "reading='traced', whose shares cannot grow without bound."
         )
-    if not means.any():
+    if changes_nothing(task) or not means.any():
+        means.zero_()
         warn(f"Every score is zero: the {task.reference} reference moves nothing along the target here.")
     settings = {
         "variant": f"{reading} reading, {target} target",

@@ -14,6 +14,7 @@ from circuitbook.circuits.scores import SHARDS, Scores
 from circuitbook.errors import InputError, warn
 from circuitbook.models.model import Model
 from circuitbook.tasks.metrics import Metric, check_finite, kl
+from circuitbook.tasks.reference import changes_nothing
 from circuitbook.tasks.task import Task
 
 
@@ -33,7 +34,8 @@ def gradient_scores(
     by_shard = map(partial(sum_by_shard, graph), each_batch)  # which keeps no batch while the next is scored
     means, sizes = mean_by_shard(by_shard, len(task))
     check_finite(means, "scores", model, metric)
-    if not means.any():
+    if changes_nothing(task) or not means.any():
+        means.zero_()
         warn(f"Every score is zero: the {task.reference} reference does not move {metric.name} here.")
     origin = origin_of(model, task, method, metric=metric.name, steps=steps)
     return Scores(graph, origin, means, sizes)

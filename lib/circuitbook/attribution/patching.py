@@ -53,6 +53,7 @@ def patch(
                     _without(model, task, graph, edge, runs, workspace), runs.batch
                 )
                 bar.update(len(full))
+            del runs  # before the next batch's are made
     effects = effects.cpu().double()
     check_finite(effects, "values", model, chosen)
     frame = pd.concat([names.describe(graph, edge) for graph, edge in located], ignore_index=True)

@@ -1,7 +1,8 @@
 """The gradient at every receiver of a layer, and its product with the senders' changes.
 
-A head reads x through a norm and a projection, which together give y = W x / σ + offset. If g is the
-gradient at y and x̂ is x normalised, the gradient at the head's own input is
+A head reads x through a norm and a projection, which together give y = W x / σ + offset. Here W holds the
+norm's gain and centring too (`Attention.folded`). If g is the gradient at y and x̂ is x normalised, the
+gradient at the head's own input is
 
     Wᵀ g / σ − a x̂,  where a = g · (y − offset) / (d σ).
 

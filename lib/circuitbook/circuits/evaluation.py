@@ -21,7 +21,7 @@ from circuitbook.models.model import Model
 from circuitbook.tasks import memory
 from circuitbook.tasks.batches import Batch, batches, progress
 from circuitbook.tasks.metrics import Metric, MetricFunction, check_finite, choose_metric, kl
-from circuitbook.tasks.reference import reference_runner, run_batches
+from circuitbook.tasks.reference import changes_nothing, reference_runner, run_batches
 from circuitbook.tasks.screening import FEWEST_TO_JUDGE
 from circuitbook.tasks.task import Task, check_pairing
 
@@ -102,7 +102,6 @@ def _reports(
     rows, by_batch, workspace = [], [], Workspace()
     with progress("Running circuits", len(task) * len(distinct), "run") as bar:
         for batch, clean, reference in run_batches(model, task, batch_size, None):
-            del clean  # its logits are in the batch
             assert batch.full_logits is not None
             # The whole model and the empty circuit come first.
             measured = [batch.full_logits, weights.unembed(batch._packing.last(reference.final))]
@@ -112,6 +111,7 @@ def _reports(
                 bar.update(len(batch.rows))
             rows.append(batch.rows)
             by_batch.append(torch.stack(measured))
+            del clean, reference  # before the next batch's are made
     outcomes = torch.cat(by_batch, dim=1)[:, torch.cat(rows).argsort()].cpu().double()
     check_finite(outcomes, "values", model, chosen)
     full, empty, *each = outcomes
@@ -166,7 +166,7 @@ def _per_prompt(task: Task, shared: pd.DataFrame, outcome: Tensor, full: Tensor)
 def _check_gap(gap: Float[Tensor, " prompt"], task: Task, metric: Metric) -> None:
     """Normalized faithfulness divides by the mean of this gap between the whole model and no circuit."""
     cause = f"The {task.reference} reference leaves {metric.name}"
-    if gap.mean() == 0:
+    if changes_nothing(task) or gap.mean() == 0:
         raise InputError(
             f"{cause} unchanged, so no circuit can be judged. Change the reference or the metric."
         )
@@ -183,8 +183,8 @@ def _logits(model: Model, task: Task, circuit: Circuit, batch_size: int | None, 
     lay_out, run = RUNNERS[runner]
     wiring = lay_out(model, circuit.graph, circuit._indices, task.reference)
     wide = torch.promote_types(model.dtype, torch.float32)
-    logits = torch.empty(len(task), model.d_vocab, dtype=wide, device=model.device)
+    logits = torch.empty(len(task), model.d_vocab, dtype=wide)  # on the host, since it can be large
     reference = reference_runner(model, task, batch_size)
     for batch in batches(model, task, batch_size, "Running the circuit", memory.of_running(model)):
-        logits[batch.rows] = run(model._weights, wiring, batch, reference(batch))
-    return logits.cpu()
+        logits[list(batch._rows)] = run(model._weights, wiring, batch, reference(batch)).cpu()
+    return logits

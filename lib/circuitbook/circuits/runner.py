@@ -21,7 +21,7 @@ from circuitbook.models.forward import LayerRun, Run, by_head
 from circuitbook.models.layers import Attention, Layer, Weights
 from circuitbook.tasks.batches import Batch
 
-MOST = 0.7
+MOST = 0.7  # from this share of a layer's inputs on, all are projected: picking weights would copy them
 
 PerHead = Float[Tensor, "qkv batch head position d_head"]
 ByToken = Float[Tensor, "token head d_head"]
@@ -64,14 +64,13 @@ def _run_heads(layer: Layer, wires: LayerWiring, stream: Stream, starred: LayerR
 def _project(
     layer: Layer, wires: LayerWiring, stream: Stream, starred: LayerRun
 ) -> Float[Tensor, "token qkv head d_head"]:
-    """The heads' q, k and v, each from an input of its own. Those that nothing reads stay the reference's."""
+    """The heads' q, k and v, each from an input of its own. Those that no edge moves may be skipped."""
     attention, norm = layer.attention, layer.attention_norm
     raw = starred.raw_qkv.index_select(2, wires.heads).flatten(1, 2)
     if spans := stream.inhabited(wires.head_inputs):
         weights = attention.folded(norm, wires.heads).flatten(0, 1)
         offsets = attention.offset(norm)[:, wires.heads].flatten(0, 1)
         for span in spans:
-            # Picking weights copies them, which pays only if it leaves many out.
             some = (
                 wires.head_inputs[span] if len(wires.head_inputs[span]) < MOST * len(weights) else slice(None)
             )

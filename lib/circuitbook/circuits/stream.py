@@ -23,7 +23,7 @@ class Workspace:
 class Stream:
     """A span's tokens lie together, so its receivers read its senders in one matrix product.
 
-    Spans are the wiring's. The shared tokens belong to none of them, and are never computed.
+    Spans are the wiring's. The shared tokens belong to none of them, and have no changes here.
     """
 
     def __init__(self, wiring: Wiring, packing: Packing, like: Tensor, workspace: Workspace | None) -> None:

@@ -56,9 +56,10 @@ class Norm:
         variance = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=wide).square() / x.shape[-1]
         if self.centred:
             variance = (variance - x.mean(-1, keepdim=True, dtype=wide).square()).clamp(min=0)
-        return torch.addcmul(offset[:, None], x @ folded.to(x.dtype).mT, (variance + self.eps).rsqrt()).to(
-            x.dtype
-        )
+        inverse_scale, weights = (variance + self.eps).rsqrt(), folded.to(x.dtype).mT
+        if x.dtype == torch.float16:  # whose range W x could leave
+            return ((x * inverse_scale).to(x.dtype) @ weights + offset[:, None]).to(x.dtype)
+        return torch.addcmul(offset[:, None], x @ weights, inverse_scale).to(x.dtype)
 
 
 @dataclass(frozen=True, eq=False)

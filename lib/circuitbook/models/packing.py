@@ -28,10 +28,6 @@ class Packing(NamedTuple):
     def shared(self) -> int:
         return self.counts[0]
 
-    @property
-    def positions(self) -> Int[Tensor, " token"]:
-        return self.places % self.tokens.shape[1]
-
     def pack(self, x: Shaped[Tensor, "batch position ..."], *, live: bool = False) -> Tensor:
         return x.flatten(0, 1).index_select(0, self.places[self.shared if live else 0 :])
 

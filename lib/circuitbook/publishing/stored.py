@@ -16,7 +16,7 @@ from circuitbook.publishing.jobs import for_each, thread_limits
 from circuitbook.publishing.sources import Book, Notebook
 from circuitbook.views.embedding import STATIC_VARIABLE
 
-# Threads change the rounding, and so the course of a training run. Stored outputs must not depend on the cores.
+# Threads change the rounding, and so the course of a training run. Cores must not change what is stored.
 THREADS = 1
 
 

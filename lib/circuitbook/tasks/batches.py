@@ -15,6 +15,8 @@ from circuitbook.models.packing import Packing, pack
 from circuitbook.tasks import memory
 from circuitbook.tasks.task import Pair, Task
 
+UNPACKED = Packing(torch.empty(0), torch.empty(0, 0), (0,))
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -34,9 +36,10 @@ class Batch:
     spans: Int[Tensor, "batch position"]
     answers: Bool[Tensor, "batch vocabulary"]
     distractors: Bool[Tensor, "batch vocabulary"]
-    _rows: Sequence[int]  # on the host
-    _packing: Packing
     full_logits: Float[Tensor, "batch vocabulary"] | None = None
+    # The engine's own. A batch made by hand, to try a metric, needs neither.
+    _rows: Sequence[int] = ()
+    _packing: Packing = UNPACKED
 
 
 def batches(

@@ -9,6 +9,7 @@ from circuitbook.models.model import Model
 # A batch's tokens and bytes on a CPU. One that reaches both of a pair stops growing: at the first because it
 # gains no more speed, and at the second because it gains too little for its memory.
 CPU_BATCH_LIMITS = ((576, 300e6), (300, 1150e6))
+OVERESTIMATE = 1.5  # the most by which a footprint errs; a user's own batch size gets the benefit of it
 
 
 class Shape(NamedTuple):
@@ -79,7 +80,7 @@ def prompts_at_a_time(model: Model, footprint: Footprint, length: int, asked: in
             f"A prompt of {length:,} tokens would take about {each / 1e9:.1f} GB, and {free / 1e9:.1f} GB "
             "are free. Use shorter prompts, a method without positions, or a smaller model."
         )
-    if asked is not None and asked * each > free:
+    if asked is not None and asked * each > OVERESTIMATE * free:
         raise InputError(
             f"{asked:,} prompts at a time would take about {asked * each / 1e9:.1f} GB, and {free / 1e9:.1f} "
             f"GB are free. Leave batch_size out, or give at most {free // each:,}."

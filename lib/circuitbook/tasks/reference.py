@@ -37,8 +37,8 @@ def run_batches(
     *,
     tracked: Collection[float] = (),
 ) -> Iterator[Runs]:
-    """Each batch with its runs. With 1 in `tracked` the clean run can be differentiated, and with 0 the
-    corrupted one."""
+    """Each batch with its runs. `tracked` names the points at which gradients will be taken, on the path
+    from the reference (0) to the clean prompt (1). A run at such a point can be differentiated."""
     footprint = footprint or memory.of_running(model)
     group_rows(model, task, batch_size, footprint)  # refuses before a mean is taken
     reference = reference_runner(model, task, batch_size)
@@ -50,6 +50,11 @@ def run_batches(
         del starred
         yield runs
         del runs  # before the next batch's are made
+
+
+def changes_nothing(task: Task) -> bool:
+    """Whether the reference is the clean run. Rounding would otherwise pass for a difference between them."""
+    return task.reference == "corrupted" and all(pair.clean == pair.corrupted for pair in task.pairs)
 
 
 def run_clean(model: Model, batch: Batch, reference: Run) -> Runs:
