@@ -21,6 +21,7 @@ sphinx:
     html_css_files: [circuitbook.css]
     html_context: { default_mode: auto } # the theme follows the system's
     html_show_copyright: false
+    html_use_index: false # the search finds the same names
     html_theme_options:
       home_page_in_toc: true
       navbar_persistent: [] # or there is a second search bar

@@ -67,7 +67,7 @@ def test_the_front_page_names_claims_that_the_stored_notebooks_make():
         notebooks = [notebook for notebook in Book(PROJECT).contents if notebook.name.startswith(folder)]
         statements = [each.statement for notebook in notebooks for each in findings.findings(notebook)]
         for words in wanted.split("; ") if notebooks else []:
-            assert any(statement.startswith(words) for statement in statements), words
+            assert any(words in statement for statement in statements), words
 
 
 def test_no_cell_that_students_keep_needs_a_name_from_a_solution():

@@ -65,7 +65,7 @@ class Scorecard(_Generated):
 class Chapter(_Generated):
     """The content, then the notebooks of a folder and some of their claims; nothing if it was dropped.
 
-    `:claims:` has the opening words of each claim to show, with `;` between them.
+    `:claims:` has some words of each claim to show, with `;` between them.
     """
 
     required_arguments, has_content = 1, True
@@ -79,7 +79,7 @@ class Chapter(_Generated):
         found = [(each, nb) for nb in notebooks for each in findings.findings(nb)]
         wanted = filter(None, map(str.strip, self.options.get("claims", "").split(";")))
         # Other parameters may give other claims, so words that match none are no error.
-        firsts = (next((pair for pair in found if pair[0].statement.startswith(w)), None) for w in wanted)
+        firsts = (next((pair for pair in found if w in pair[0].statement), None) for w in wanted)
         chosen = list(filter(None, firsts)) or found[:1]
         cards = "\n".join(findings.card(each, self.url(nb), brief=True) for each, nb in chosen)
         return "\n\n".join(["\n".join(self.content), listed, _raw(cards)])
