@@ -33,7 +33,7 @@ jobs:
           key: runs-${{ hashFiles('requirements.txt') }}-${{ github.sha }}
           restore-keys: runs-${{ hashFiles('requirements.txt') }}-
       - name: Execute the notebooks with papermill, and render the site
-        run: circuitbook build --edition "$EDITION"
+        run: circuitbook build --edition "$EDITION" --jobs 2
       - name: Visit every page
         run: |
           playwright install --with-deps chromium
