@@ -1,4 +1,4 @@
-# The recorded run of synthesis/methods_compared, in book/results. On one core it takes about eight minutes:
+# The recorded run of synthesis/methods_compared, in book/results. On one core it takes about nine minutes:
 #   circuitbook record synthesis/methods_compared --params methods_recorded --as methods_compared --replace
 synthesis/methods_compared:
   recorded: None
