@@ -6,6 +6,7 @@ import pandas as pd
 
 from circuitbook import views
 from circuitbook.discovery.search import Goal
+from circuitbook.discovery.settings import MEASURES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,16 +28,17 @@ def draw(curve: pd.DataFrame, edges: pd.DataFrame, goal: Goal) -> dict[str, "Fig
         views.style()
         drawn = {name: Figure(figsize=SHAPE) for name in ALT}
         faithfulness, divergence, stability = (figure.subplots() for figure in drawn.values())
-        _by_size(faithfulness, curve, {"hard": "o", "normalized": "s"}, "faithfulness")
+        _by_size(faithfulness, curve, dict(zip(MEASURES, "os", strict=True)), "faithfulness")
         if goal.target is not None:
             faithfulness.axhline(
-                goal.target, color=views.NEUTRAL, ls="--", lw=1, label=f"target, {goal.measure}"
+                goal.target, color=f"C{MEASURES.index(goal.measure)}", ls="--", lw=1, label="target"
             )
         _by_size(divergence, curve, {"kl": "o"}, "KL(whole model ‖ circuit), in nats")
         divergence.set_ylim(bottom=0)
         _stability(stability, edges)
+        columns = 3 if curve["refined"].any() else 4
         for figure in drawn.values():
-            figure.legend(loc="outside upper center", ncols=4, columnspacing=1.2, handlelength=1.6)
+            figure.legend(loc="outside upper center", ncols=columns, columnspacing=1.2, handlelength=1.6)
     return drawn
 
 
