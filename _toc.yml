@@ -36,6 +36,7 @@ parts:
     chapters:
       - file: book/scorecard
       - file: book/rerunning
+      - file: book/teaching
       - file: book/glossary
       - file: book/api
       - file: book/references
