@@ -225,6 +225,13 @@ def test_a_bad_address_is_refused(tmp_path, address):
         repository_of(Book(tmp_path))
 
 
+@pytest.mark.parametrize("config", ["a: [", "- a", "a: 2026-13-45", "sphinx: a", "repository: a"])
+def test_a_damaged_configuration_gets_one_message(tmp_path, config):
+    write(make_book(tmp_path) / "_config.yml", config)
+    outcome = cli(tmp_path, "build", "--stored")
+    assert outcome.status == 2 and "_config.yml" in outcome.err
+
+
 @pytest.mark.parametrize("module", ["", ".views", ".steering", ".aliasing", ".publishing"])
 def test_the_reference_has_exactly_the_public_names(module):
     imported = importlib.import_module(f"circuitbook{module}")

@@ -18,7 +18,10 @@ def read_settings(path: Path) -> dict[str, Any]:
     """With YAML's own types, as Jupyter Book reads the file."""
     if not isinstance(read_yaml(path) or {}, dict):  # which also names the line of an error
         raise InputError(f"{path} must hold lines of the form `name: value`. Mend the YAML there.")
-    return yaml.safe_load(read_bytes(path)) or {}
+    try:
+        return yaml.safe_load(read_bytes(path)) or {}
+    except (yaml.YAMLError, ValueError) as error:  # such as a date that does not exist
+        raise InputError(f"Cannot read {path}: {error}. Put that value in quotes.") from None
 
 
 @contextmanager
@@ -33,6 +36,8 @@ def sphinx_settings(config: dict[str, Any]) -> dict[str, Any]:
     for name in ("sphinx", "config", "html_theme_options"):
         section[name] = section.get(name) or {}
         section = section[name]
+        if not isinstance(section, dict):
+            raise InputError(f"In _config.yml, `{name}` must hold indented lines of the form `name: value`.")
     return config["sphinx"]["config"]
 
 
