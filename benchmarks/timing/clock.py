@@ -13,7 +13,7 @@ import psutil
 MODEL = "openai-community/gpt2"
 PROMPTS = Path(__file__).parents[2] / "tests" / "reference" / "ioi_32.csv"
 CIRCUIT_SIZES = (8000, 300)
-ENOUGH_SECONDS = 7.0  # work that has taken this long is not repeated
+ENOUGH_SECONDS = 6.0  # work that has taken this long is not repeated
 
 Row = dict[str, Any]
 
@@ -34,6 +34,9 @@ class Job(NamedTuple):
 
     def put(self, name: str, content: object) -> None:
         (self.folder / f"{name}.json").write_text(json.dumps(content), "utf-8")
+
+    def has(self, name: str) -> bool:
+        return (self.folder / f"{name}.json").exists()
 
     def get(self, name: str) -> Any:
         return json.loads((self.folder / f"{name}.json").read_bytes())

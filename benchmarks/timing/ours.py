@@ -32,6 +32,15 @@ def loaded(frame: pd.DataFrame, source: Any = MODEL, **options: Any) -> tuple[cb
         return model, cb.load_task(frame, model)
 
 
+def reference(job: Job, source: Any = MODEL, **options: Any) -> tuple[cb.Model, cb.Task]:
+    """The reference prompts. Aligning them costs 2 F, so the first process leaves its spans to the others."""
+    if job.has("aligned"):
+        return loaded(pd.DataFrame(job.get("aligned")), source, **options)
+    model, task = loaded(prompts.reference(), source, **options)
+    job.put("aligned", task.to_frame().to_dict("list"))
+    return model, task
+
+
 def extent(model: cb.Model, task: cb.Task) -> Row:
     return {
         "prompts": len(task),
@@ -49,12 +58,12 @@ def scoring(job: Job, model: cb.Model, task: cb.Task, name: str, work: str, meth
 
 
 def scores_by(method: str, work: str, job: Job) -> list[Row]:
-    return [scoring(job, *loaded(prompts.reference()), method, work, method)]
+    return [scoring(job, *reference(job), method, work, method)]
 
 
 def one_more_circuit(k: int, job: Job) -> list[Row]:
     """The difference between a curve of one circuit and a curve of several, for each circuit more."""
-    model, task = loaded(prompts.reference())
+    model, task = reference(job)
     scores = cb.attribute(model, task, "eap")
     circuits = [scores.top(k + extra) for extra in range(1 + EXTRA_CIRCUITS)]
     cb.faithfulness_curve(model, task[:2], circuits[:1])
@@ -70,7 +79,7 @@ def one_more_circuit(k: int, job: Job) -> list[Row]:
 
 def answers(job: Job) -> list[Row]:
     """Leaves for auto-circuit the token ids, and the scores and metrics that it must match."""
-    model, task = loaded(prompts.reference())
+    model, task = reference(job)
     scores = cb.attribute(model, task, "eap")
     curve = cb.faithfulness_curve(model, task, [scores.top(k) for k in CIRCUIT_SIZES])
     job.put("pairs", [[p.clean, p.corrupted, p.answers, p.distractors] for p in task.pairs])
@@ -80,12 +89,14 @@ def answers(job: Job) -> list[Row]:
 
 
 def more_prompts(job: Job) -> list[Row]:
-    return [scoring(job, *loaded(prompts.reference(10)), "more_prompts", "peap, ten times the prompts")]
+    model, task = reference(job)
+    copies = task[[*range(len(task))] * 10]
+    return [scoring(job, model, copies, "more_prompts", "peap, ten times the prompts")]
 
 
 def two_threads(job: Job) -> list[Row]:
     torch.set_num_threads(2)
-    return [scoring(job, *loaded(prompts.reference()), "two_threads", "peap, two threads")]
+    return [scoring(job, *reference(job), "two_threads", "peap, two threads")]
 
 
 def beside_its_own_pass(job: Job, model: cb.Model, task: cb.Task, name: str, work: str) -> list[Row]:
@@ -104,7 +115,7 @@ def longer_prompts(job: Job) -> list[Row]:
 
 
 def smollm2(job: Job) -> list[Row]:
-    return beside_its_own_pass(job, *loaded(prompts.reference(), SMOLLM2), "smollm2", "peap, SmolLM2-135M")
+    return beside_its_own_pass(job, *reference(job, SMOLLM2), "smollm2", "peap, SmolLM2-135M")
 
 
 def qwen_shape(job: Job) -> list[Row]:
@@ -112,7 +123,7 @@ def qwen_shape(job: Job) -> list[Row]:
 
     torch.manual_seed(0)
     module = AutoModelForCausalLM.from_config(AutoConfig.for_model("qwen2", **QWEN_SHAPE))
-    model, task = loaded(prompts.reference(), module, tokenizer=AutoTokenizer.from_pretrained(MODEL))
+    model, task = reference(job, module, tokenizer=AutoTokenizer.from_pretrained(MODEL))
     return beside_its_own_pass(job, model, task, "qwen_shape", "peap, a random model of Qwen2.5-0.5B's shape")
 
 

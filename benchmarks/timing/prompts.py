@@ -6,8 +6,8 @@ import pandas as pd
 from timing.clock import PROMPTS
 
 
-def reference(copies: int = 1) -> pd.DataFrame:
-    return pd.concat([pd.read_csv(PROMPTS)] * copies, ignore_index=True)
+def reference() -> pd.DataFrame:
+    return pd.read_csv(PROMPTS)
 
 
 def lengthened(n: int, sentences: int, spans: int) -> pd.DataFrame:

@@ -13,9 +13,8 @@ from circuitbook.publishing.pages import findings, reading
 from circuitbook.publishing.sources import Book
 from circuitbook.publishing.sweeps import grids
 
-RECORDINGS = {file.stem for file in (PROJECT / "book" / "results").glob("*.json")} - {
-    "speed"
-}  # `make bench`'s
+# speed.json comes from `make bench`, not from a notebook.
+RECORDINGS = {file.stem for file in (PROJECT / "book" / "results").glob("*.json")} - {"speed"}
 
 
 @pytest.mark.parametrize("name", sorted(RECORDINGS))
