@@ -37,7 +37,7 @@ def load_model(
     revision: str | None = None,
     tokenizer: Any = None,
 ) -> Model:
-    """Load a GPT-2, Llama, Qwen2, OPT or Gemma-2 model.
+    """Load a GPT-2, GPT-NeoX, Llama, Qwen2, Qwen3, OPT or Gemma-2 model.
 
     Args:
         source: A name on the Hugging Face hub, a folder, a transformers model (which is left as it
@@ -113,8 +113,8 @@ def _from_module(module: Any, device: Any, dtype: Any, revision: str | None, tok
     if tokenizer is not None:
         tokenizer = _completed(copy.deepcopy(tokenizer))
     elif module.name_or_path:
-        with _explained(name, None):
-            tokenizer = _completed(AutoTokenizer.from_pretrained(name))
+        with _explained(name, revision):
+            tokenizer = _completed(AutoTokenizer.from_pretrained(name, revision=revision))
     twin = twin_of(module, device and choose_device(device), dtype and choose_dtype(dtype))
     return _wrap(twin, name, revision, tokenizer)
 
