@@ -1,12 +1,46 @@
 """Fixtures that several folders share. This file also puts tests/ on the import path."""
 
+import gc
+
 import pytest
 from hypothesis import settings
 
 import circuitbook as cb
+from circuitbook.imports import collector_paused
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+# After the notebooks, these go first, so that no process is left alone with a long file at the end.
+SLOW_FILES = [
+    "test_every_page",
+    "test_the_book",
+    "test_reference_values",
+    "test_sweep_processes",
+    "test_circuit_view",
+    "test_discover",
+    "test_stored_outputs",
+    "test_build_command",
+    "test_run_command",
+    "test_aliasing_training",
+    "test_jobs",
+    "test_attention_view",
+    "test_graph_views",
+]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every library. Frozen, their objects are left out of each later garbage search."""
+    with collector_paused():
+        collected = yield
+        gc.freeze()
+    return collected
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: (item.path.suffix != ".ipynb", places.get(item.path.stem, len(places))))
 
 
 @pytest.fixture(scope="session")

@@ -114,9 +114,8 @@ def task(model, n=6, *, spans=True, **options):
 @torch.no_grad()
 def last_logits(module, sequences):
     """transformers' own, one prompt at a time."""
-    return torch.stack(
-        [module(torch.tensor([ids], device=module.device)).logits[0, -1] for ids in sequences]
-    ).cpu()
+    prompts = (torch.tensor([ids], device=module.device) for ids in sequences)
+    return torch.stack([module(prompt, logits_to_keep=1).logits[0, -1] for prompt in prompts]).cpu()
 
 
 def every_edge(model, task, positional):
