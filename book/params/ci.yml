@@ -72,3 +72,6 @@ synthesis/seeds_and_circuits:
   n: 4
 synthesis/why_it_is_fast:
   n: 1
+synthesis/your_own_prompts:
+  n: 24
+  size: 50

@@ -95,6 +95,7 @@ class Documents:
         return [names[token] for token in tokens.inputs[0, : int(tokens.answer_at[0]) + 1].tolist()]
 
     def tokens(self) -> Tokens:
+        """The documents as a model reads them, padded, with the place of each answer."""
         if not len(self):
             raise InputError("There are no documents here. Keep at least one.")
         language, n = self.language, len(self)

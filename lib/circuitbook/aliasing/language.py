@@ -81,6 +81,7 @@ class Language:
 
     @property
     def n_slots(self) -> int:
+        """How many pairs of an entity and an attribute there are."""
         return self.entities * self.attributes
 
     @property

@@ -69,6 +69,7 @@ class Readout:
         return float(low), float(high)
 
     def to_dict(self) -> dict[str, float]:
+        """The headline values, flat, for a row of a table."""
         named = ("accuracy", "copy", "gate", "sign_fraction", "p_value", "ties", "old_answers", "new_answers")
         sizes = {"median_delta": np.median(self.delta), "median_size": np.median(np.abs(self.delta))}
         return {name: getattr(self, name) for name in named} | {k: float(v) for k, v in sizes.items()}

@@ -69,10 +69,12 @@ class Run:
 
     @property
     def escape_step(self) -> int | None:
+        """The step at which training left the shortcut, if it did."""
         return curves.escape_step(self.curve, self.setting.language.ceiling)
 
     @property
     def plateau(self) -> curves.Plateau | None:
+        """The longest flat stretch of accuracy before the escape, if there is one."""
         return curves.plateau(self.curve, self.setting)
 
     @property

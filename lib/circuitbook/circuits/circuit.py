@@ -53,6 +53,7 @@ class Circuit:
 
     @property
     def spans(self) -> tuple[str, ...] | None:
+        """The names of the spans, or None without positions."""
         return self.graph.spans
 
     @property

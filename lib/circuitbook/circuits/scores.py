@@ -42,6 +42,7 @@ class Scores:
 
     @property
     def spans(self) -> tuple[str, ...] | None:
+        """The names of the spans, or None without positions."""
         return self.graph.spans
 
     def __len__(self) -> int:

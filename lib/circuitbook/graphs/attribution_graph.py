@@ -81,6 +81,7 @@ class AttributionGraph:
         return len(self.weights)
 
     def to_matrix(self) -> Float[Tensor, "target source"]:
+        """The edges' weights, with a row for each target and a column for each source."""
         matrix = self.weights.new_zeros(len(self.nodes), len(self.nodes))
         return matrix.index_put_((self.targets, self.sources), self.weights)
 

@@ -44,10 +44,12 @@ class Transcoders:
 
     @property
     def cross_layer(self) -> bool:
+        """Whether a feature also writes to later layers."""
         return self._dictionary.cross_layer
 
     @property
     def n_layers(self) -> int:
+        """How many layers have a transcoder."""
         return len(self._dictionary.coders)
 
     @property

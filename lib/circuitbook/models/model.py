@@ -43,26 +43,32 @@ class Model:
 
     @property
     def n_layers(self) -> int:
+        """The number of blocks."""
         return len(self._weights.layers)
 
     @property
     def n_heads(self) -> int:
+        """The number of query heads in a layer."""
         return self._weights.layers[0].attention.n_heads
 
     @property
     def d_model(self) -> int:
+        """The width of the residual stream."""
         return self._weights.token_embedding.shape[1]
 
     @property
     def d_vocab(self) -> int:
+        """The number of token ids."""
         return self._weights.token_embedding.shape[0]
 
     @property
     def device(self) -> torch.device:
+        """Where the weights are."""
         return self._weights.token_embedding.device
 
     @property
     def dtype(self) -> torch.dtype:
+        """The weights' number format."""
         return self._weights.token_embedding.dtype
 
     @cached_property

@@ -47,6 +47,7 @@ class Claim:
 
     @property
     def verdict(self) -> str:
+        """Whether our interval lies inside the stated range, outside it, or neither."""
         low, high = (math.nan, math.nan) if self.interval is None else self.interval
         least = -math.inf if self.at_least is None else self.at_least
         most = math.inf if self.at_most is None else self.at_most
@@ -56,6 +57,7 @@ class Claim:
 
     @property
     def rule(self) -> str:
+        """The measure and its range, in words."""
         bounds = [("at least", self.at_least), ("at most", self.at_most)]
         limits = " and ".join(f"{words} {bound:g}" for words, bound in bounds if bound is not None)
         return f"{self.measure}: {limits}"

@@ -68,6 +68,7 @@ class Consensus(Generic[Part]):
 
     @cached_property
     def views(self) -> Mapping[str, Part]:
+        """What each view holds, by its name."""
         return MappingProxyType({name: self._part(edges, view=name) for name, edges in self._held.items()})
 
     @property

@@ -64,6 +64,7 @@ class Task:
 
     @property
     def spans(self) -> tuple[str, ...]:
+        """The names of the spans, in order."""
         return self._schema.names
 
     def __len__(self) -> int:
