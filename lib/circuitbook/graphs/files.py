@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, FiniteFloat
 
-from circuitbook.circuits.files import FORMAT_VERSION, check_version, reading
+from circuitbook.circuits.files import FORMAT_VERSION, PICKLE_STARTS, check_version, reading
 from circuitbook.errors import InputError
 from circuitbook.graphs import links, records
 from circuitbook.graphs.attribution_graph import AttributionGraph
 from circuitbook.storage import PathLike, read_bytes, write_atomically
 
 FORMAT = "circuitbook.graph"
-PICKLE_STARTS = (b"PK\x03\x04", b"\x80")  # torch.save's archive, and a bare pickle
 NO_SELECTION = {"pinnedIds": [], "supernodes": [], "linkType": "both", "clickedId": "", "sg_pos": ""}
 
 

@@ -1,7 +1,7 @@
 """The edges of a model, weighted by the scores that some circuits were cut from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from numpy import ndarray
 
 from circuitbook.circuits import names
-from circuitbook.circuits.circuit import Circuit
+from circuitbook.circuits.circuit import Circuit, pooled
 from circuitbook.circuits.graph import Graph
 from circuitbook.circuits.origin import Origin
 from circuitbook.errors import InputError, warn
@@ -29,7 +29,7 @@ class CircuitEdges:
     @classmethod
     def of(cls, circuits: Mapping[str, Circuit], *, pool: bool) -> "CircuitEdges":
         first = next(iter(circuits.values()))
-        graph = _without_positions(first.graph) if pool else first.graph
+        graph = pooled(first.graph) if pool else first.graph
         total, scored, influence = np.zeros((3, len(graph)))
         for name, circuit in circuits.items():
             _check_comparable(name, circuit, first, pool)
@@ -71,13 +71,6 @@ class CircuitEdges:
 
 def _shape(graph: Graph) -> tuple[int, int, bool, bool]:
     return graph.n_layers, graph.n_heads, graph.parallel, graph.has_start
-
-
-def _without_positions(graph: Graph) -> Graph:
-    pairs = sum(map(sum, graph.span_pairs))
-    return replace(
-        graph, spans=None, span_tokens=(sum(graph.span_tokens),), span_pairs=((pairs,),), layout=None
-    )
 
 
 def _check_comparable(name: str, circuit: Circuit, first: Circuit, pool: bool) -> None:
