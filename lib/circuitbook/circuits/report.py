@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy import stats
 from torch import Tensor
 
 from circuitbook.errors import InputError, unknown
@@ -90,6 +89,8 @@ class Report:
         n = len(self.per_prompt)
         if measure != "hard":
             return percentile_interval(self._resampled(measure), n, level)
+        from scipy import stats  # most of a second, which only this interval needs
+
         test = stats.binomtest(int(self.per_prompt["agrees"].sum()), n)
         low, high = test.proportion_ci(_checked(level), "wilson")
         return float(low), float(high)
