@@ -72,10 +72,15 @@ def capped(module, setting, logits):
     return cap * torch.tanh(logits / cap) if cap else logits
 
 
+@cache
+def angles(module, position):
+    return module.base_model.rotary_emb(module.get_input_embeddings().weight, torch.tensor([[position]]))
+
+
 def rotate(module, x, position):
     if not hasattr(module.base_model, "rotary_emb"):
         return x
-    cos, sin = module.base_model.rotary_emb(x, torch.tensor([[position]]))
+    cos, sin = angles(module, position)
     return apply_rotary_pos_emb(x[None, None, None], x[None, None, None], cos, sin)[0].flatten()
 
 
@@ -93,6 +98,7 @@ def run(module, ids, spans, is_in=always, reference=None, keeps=always, on_path=
     config, seen, senders, bias = module.config, {}, ["input"], 0
     heads = config.num_attention_heads
     sharing = heads // getattr(config, "num_key_value_heads", heads)
+    turned = cache(partial(rotate, module))  # each query meets many keys
 
     def either(key, edge, place):
         never_ablated = spans[key[1]] == "bos"
@@ -131,7 +137,7 @@ def run(module, ids, spans, is_in=always, reference=None, keeps=always, on_path=
                         either((f"{node}<{c}>", at), f"{node}<{c}>", place)
                         for c, at in zip("qkv", (t, j, j), strict=True)
                     )
-                    logits.append(scale * rotate(module, q, t) @ rotate(module, k, j))
+                    logits.append(scale * turned(q, t) @ turned(k, j))
                     values.append(v)
                 z = embedding.new_zeros(heads, width // heads)
                 pattern = capped(module, "attn_logit_softcapping", torch.stack(logits)).softmax(0)
@@ -157,6 +163,7 @@ def run(module, ids, spans, is_in=always, reference=None, keeps=always, on_path=
     return SimpleNamespace(logits=capped(module, "final_logit_softcapping", logits), seen=seen)
 
 
+@cache
 def token_spans(task):
     """Each prompt's span names, a token at a time. The tiny tokenizer has a token a word."""
     start = ["bos"] * (task.start_token is not None)
@@ -169,6 +176,7 @@ def activations(module, ids, spans):
     return run(module, ids, spans).seen
 
 
+@cache
 def references(module, task):
     spans = token_spans(task)
     runs = [
@@ -181,8 +189,9 @@ def references(module, task):
     for seen, names in zip(runs, spans, strict=True):
         for (name, t), value in seen.items():
             pooled[name, names[t]].append(value * (task.reference == "mean" or names[t] == "bos"))
+    means = {key: torch.stack(values).mean(0) for key, values in pooled.items()}
     return [
-        {(name, t): torch.stack(pooled[name, names[t]]).mean(0) for name, t in seen}
+        {(name, t): means[name, names[t]] for name, t in seen}
         for seen, names in zip(runs, spans, strict=True)
     ]
 

@@ -105,6 +105,7 @@ def prompts(n=6, *, spans=True, seed=0):
     return pd.DataFrame(rows)
 
 
+@cache
 def task(model, n=6, *, spans=True, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cb.InputWarning)  # a random model is at chance
@@ -118,11 +119,17 @@ def last_logits(module, sequences):
     return torch.stack([module(prompt, logits_to_keep=1).logits[0, -1] for prompt in prompts]).cpu()
 
 
+@cache
 def every_edge(model, task, positional):
     scores = cb.attribute(model, task, "peap" if positional else "eap")
     return scores.top(len(scores), prune=False)
 
 
+@cache
+def edge_names(model, task, positional):
+    return sorted(every_edge(model, task, positional).edges)
+
+
 def random_circuit(model, task, positional, share, seed=0):
-    names = sorted(every_edge(model, task, positional).edges)
+    names = edge_names(model, task, positional)
     return cb.Circuit.from_edges(model, task, random.Random(seed).sample(names, round(share * len(names))))
