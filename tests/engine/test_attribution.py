@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -216,3 +217,14 @@ def test_a_span_a_token_on_a_very_long_prompt_is_refused_at_once(monkeypatch):
     monkeypatch.setattr("circuitbook.circuits.graph.free_bytes", lambda device: 4e9)
     with pytest.raises(cb.InputError, match=r"2000 spans .* fewer spans"):
         cb.attribute(model, task, "peap")
+
+
+def test_peap_ig_warns_where_large_attention_logits_mislead_it():
+    module = copy.deepcopy(tiny.transformer("gpt2"))
+    module.transformer.h[1].attn.c_attn.bias.data[16:32] += 1e4  # on every key, so the softmax cancels it
+    model = cb.load_model(module, tokenizer=tiny.tokenizer())
+    task = tiny.task(model)
+    with pytest.warns(cb.InputWarning, match="Use method='peap'"):
+        scores = cb.attribute(model, task, "peap-ig")
+    strongest = scores.to_frame().iloc[0]
+    assert abs(strongest.score) > 10 * abs(cb.patch(model, task, [strongest.edge]).score.item())

@@ -17,6 +17,8 @@ from circuitbook.tasks.metrics import Metric, check_finite, kl
 from circuitbook.tasks.reference import changes_nothing
 from circuitbook.tasks.task import Task
 
+IMPLAUSIBLE = 10
+
 
 def gradient_scores(
     model: Model,
@@ -37,8 +39,19 @@ def gradient_scores(
     if changes_nothing(task) or not means.any():
         means.zero_()
         warn(f"Every score is zero: the {task.reference} reference does not move {metric.name} here.")
+    if crossings and steps:
+        _check_linearity(graph, means.mean(0).abs())
     origin = origin_of(model, task, method, metric=metric.name, steps=steps)
     return Scores(graph, origin, means, sizes)
+
+
+def _check_linearity(graph: Graph, magnitudes: Float[Tensor, " edge"]) -> None:
+    """Whatever crosses into a position leaves it by an edge within it, so the two kinds should be alike."""
+    if magnitudes[graph.n_within :].max() > IMPLAUSIBLE * magnitudes[: graph.n_within].max():
+        warn(
+            "Some crossing edges score far above all others. peap-ig is linear in the attention logits, "
+            "and overrates them where those are very large, as in Pythia. Use method='peap'."
+        )
 
 
 def check_has_gradient(metric: Metric, method: str) -> None:
