@@ -106,6 +106,7 @@ def test_a_match_is_the_best_of_all_alignments(columns, tokens):
     assert score(list(found.items())) == pytest.approx(max(map(score, every)))
 
 
+@pytest.mark.filterwarnings("ignore:.* repeats row ")
 @given(
     st.lists(
         st.lists(st.tuples(st.integers(0, 5), st.booleans()), min_size=1, max_size=20), min_size=1, max_size=6

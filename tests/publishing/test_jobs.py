@@ -32,7 +32,7 @@ def test_a_build_runs_notebooks_together_each_with_its_share_of_the_cores(tmp_pa
     assert cli(tmp_path, "build", "--jobs", 2).status == 0
     for name in ("demo", "second"):
         page = nbformat.read(tmp_path / f"_build/html/notebooks/part/{name}.ipynb", 4)
-        assert page.cells[2].outputs[0].text == f"{name} True 3\n"
+        assert page.cells[-1].outputs[0].text == f"{name} True 3\n"
 
 
 def test_after_a_failure_nothing_starts_and_the_first_in_the_book_is_reported():
