@@ -152,9 +152,16 @@ def test_claude_cuts_the_prompts_and_its_failures_leave_their_sets(model, tmp_pa
         monkeypatch.setenv(name, value)
     for name in ("HOME", "USERPROFILE"):  # the cache of replies
         monkeypatch.setenv(name, str(tmp_path))
-    server.script = lambda call: (
-        stand_in.cut([9]) if call.step == "apply" and prompts["clean"][4] in call.prompts else None
-    )
+    designed_on = set()
+
+    def script(call):
+        if call.step != "apply":
+            designed_on.update(call.prompts)
+        elif prompts["clean"][4] in call.prompts:
+            return stand_in.cut([9])
+        return None
+
+    server.script = script
     try:
         with pytest.warns(cb.InputWarning):
             found = cb.discover(prompts, model, spans="claude", method="peap", size=50)
@@ -162,6 +169,10 @@ def test_claude_cuts_the_prompts_and_its_failures_leave_their_sets(model, tmp_pa
         server.shutdown()
         server.server_close()
     assert found.circuit.spans == tuple(stand_in.SCHEMA)
+    assert designed_on & set(found.sets["score"].to_frame()["clean"])
+    assert not designed_on & {
+        text for name in ("choose", "judge") for text in found.sets[name].to_frame()["clean"]
+    }
     assert (found.results["prompts"], found.results["prompts_dropped"]) == (30, 1)
     assert sorted(row for task in found.sets.values() for row in task.rows) == [*range(4), *range(5, 30)]
 

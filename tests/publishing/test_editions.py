@@ -13,7 +13,7 @@ from tiny_books import cli, make_book, snapshot, write, write_notebook
 
 import circuitbook
 from circuitbook import InputError, views
-from circuitbook.publishing import Claim, claims, load_recording, site
+from circuitbook.publishing import Claim, claims, editions, load_recording, site
 from circuitbook.publishing.handouts import handout
 from circuitbook.publishing.pages import api, findings
 from circuitbook.publishing.repository import repository_of
@@ -240,3 +240,10 @@ def test_the_reference_has_exactly_the_public_names(module):
     constants = re.findall(r"\w+", text.partition("\nConstants: ")[2])
     assert {*re.findall(r"\{py:(?:function|class)\} (\w+)", text), *constants} == public
     assert not re.search(r"\{py:\w+\} _|\((self|cls)\b", text)
+
+
+def test_a_solution_in_a_stray_file_stops_the_student_edition(tmp_path):
+    make_book(tmp_path, "pass")
+    write(tmp_path / "notebooks/part/demo.ipynb.bak", '"<details><summary>Solution</summary>"')
+    with pytest.raises(InputError, match=r"demo\.ipynb\.bak holds a solution"):
+        editions.cut_for_students(tmp_path)

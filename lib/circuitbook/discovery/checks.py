@@ -35,7 +35,8 @@ def check_ability(model: Model, task: Task) -> str:
 
 def choose_goal(model: Model, task: Task, rows: Rows, settings: Settings) -> Goal:
     """What to search for, once it is clear that the circuit without edges does not meet it."""
-    sample = task[(rows["choose"] + rows["score"])[:SAMPLE]]
+    choosing = rows["choose"][:: -(-len(rows["choose"]) // SAMPLE)]  # from all of a file that is in order
+    sample = task[(choosing + rows["score"])[:SAMPLE]]
     nothing = Circuit.from_edges(model, sample, [])
     empty = evaluate(model, sample, nothing, metric=settings.metric, batch_size=settings.batch_size)
     _check_reference(empty, task)
@@ -47,7 +48,7 @@ def choose_goal(model: Model, task: Task, rows: Rows, settings: Settings) -> Goa
     if settings.size is not None:
         return Goal("hard", None, settings.size)
     measure, target = settings.measure or "hard", settings.target or TARGET
-    unmoved = empty.per_prompt["agrees"][: len(rows["choose"])].mean()
+    unmoved = empty.per_prompt["agrees"][: len(choosing)].mean()
     if measure == "hard" and unmoved >= target:
         cause = (
             f"With no edges at all the model keeps its top token on {unmoved:.0%} of the prompts, so a hard "
@@ -71,7 +72,7 @@ def choose_goal(model: Model, task: Task, rows: Rows, settings: Settings) -> Goa
 
 def _check_reference(empty: Report, task: Task) -> None:
     full, none = empty.per_prompt["full"], empty.per_prompt["empty"]
-    if stats.ttest_rel(full, none, alternative="greater").pvalue > 0.025:
+    if not stats.ttest_rel(full, none, alternative="greater").pvalue <= 0.025:  # NaN too
         raise InputError(
             f"The {task.reference} reference does not lower {empty.metric_name}: it is {empty.full:.3g} for "
             f"the whole model and {empty.empty:.3g} with no edges, so there is no effect to explain. "

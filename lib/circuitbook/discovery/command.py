@@ -108,7 +108,7 @@ def _run(file: str, out: str | None, settings: Settings) -> None:
         if settings.spans == "claude":
             from circuitbook.schema.claude import plan_schema
 
-            _say(str(plan_schema(plan.model, plan.task, seed=settings.seed)))
+            _say(str(plan_schema(plan.model, plan.task, seed=settings.seed, design_on=plan.rows["score"])))
         _say("The checks passed. Run it without --check, and with --out DIR, to find the circuit.")
         return
     _say("")

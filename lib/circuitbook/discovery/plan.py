@@ -94,7 +94,14 @@ def ask_claude(plan: Plan) -> Plan:
 
     settings = plan.settings
     named: dict[str, Any] = {} if settings.claude is None else {"claude": settings.claude}
-    written = write_schema(plan.model, plan.task, seed=settings.seed, max_calls=settings.max_calls, **named)
+    written = write_schema(
+        plan.model,
+        plan.task,
+        seed=settings.seed,
+        max_calls=settings.max_calls,
+        design_on=plan.rows["score"],
+        **named,
+    )
     kept = {
         old: new for new, old in enumerate(row for row in range(len(plan.task)) if row not in written.dropped)
     }

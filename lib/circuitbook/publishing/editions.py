@@ -58,3 +58,14 @@ def cut_for_students(root: Path) -> None:
     for folder in {file.parent for file in files}:
         if not any(folder.iterdir()):
             folder.rmdir()
+    _check_other_files(root, {notebook.path for notebook in book.contents})
+
+
+def _check_other_files(root: Path, notebooks: set[Path]) -> None:
+    """Only the chapters' notebooks lose their solutions, so a backup or a page must not hold one."""
+    for file in sorted(each for each in root.rglob("*") if each.is_file() and each not in notebooks):
+        if _SIGN_OF_A_SOLUTION.search(file.read_text("utf-8", errors="replace")):
+            raise InputError(
+                f"{file.relative_to(root).as_posix()} holds a solution that students would see. "
+                "Move it out of the book's folders."
+            )

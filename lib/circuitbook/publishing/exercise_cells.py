@@ -26,7 +26,7 @@ def fold_solutions(cells: list[Any]) -> None:
 
 def unproven(cells: list[Any]) -> list[str]:
     """What a run did not show: that each stub fails its check, and that each solution passes it."""
-    faults = []
+    faults, has_solutions = [], any(SOLUTION in _tags(cell) for cell in cells)  # a student's copy has none
     for start in (i for i, cell in enumerate(cells) if STUB in _tags(cell)):
         end = next((i for i in range(start + 1, len(cells)) if STUB in _tags(cells[i])), len(cells))
         seen = {outcome(output) for cell in cells[start:end] for output in cell.get("outputs", [])}
@@ -34,7 +34,7 @@ def unproven(cells: list[Any]) -> list[str]:
             faults.append(f"the stub in cell {start + 1} passes its check")
         elif "fails" not in seen:
             faults.append(f"the stub in cell {start + 1} is not checked")
-        if "solved" not in seen:
+        if "solved" not in seen and has_solutions:
             faults.append(f"the stub in cell {start + 1} has no solution that was checked")
     return faults
 

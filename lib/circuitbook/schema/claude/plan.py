@@ -5,6 +5,8 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from circuitbook.errors import whole_number
 from circuitbook.models.model import Model
 from circuitbook.schema.claude import texts
@@ -43,11 +45,13 @@ class SchemaPlan:
         )
 
 
-def plan_schema(model: Model, task: Task, *, mask: bool = True, seed: int = 0) -> SchemaPlan:
+def plan_schema(
+    model: Model, task: Task, *, mask: bool = True, seed: int = 0, design_on: Sequence[int] | None = None
+) -> SchemaPlan:
     """The cost and the requests of `write_schema` with the same arguments. Needs no key and no network."""
     check_pairing(model, task)
     prompts = read_prompts(task)
-    sample = draw_sample(prompts, whole_number("seed", seed, least=0), 1)
+    sample = draw_sample(prompts, design_rows(task, design_on), whole_number("seed", seed, least=0), 1)
     shown = show_sample(model, task, sample, mask)
     proposing = [texts.propose(group) for group in split_groups(shown)]
     unifying = [texts.unify(shown, [_TYPICAL_SCHEMA] * len(proposing))] if len(proposing) > 1 else []
@@ -72,9 +76,16 @@ def read_prompts(task: Task) -> list[Prompt]:
     ]
 
 
-def draw_sample(prompts: Sequence[Prompt], seed: int, round_: int) -> dict[int, Prompt]:
+def design_rows(task: Task, design_on: Sequence[int] | None) -> list[int]:
+    if design_on is None:
+        return list(range(len(task)))
+    task[design_on]  # refuses rows that the task lacks
+    return np.arange(len(task))[np.asarray(design_on)].ravel().tolist()
+
+
+def draw_sample(prompts: Sequence[Prompt], among: Sequence[int], seed: int, round_: int) -> dict[int, Prompt]:
     """A round's 15 different prompts, or as many as there are, by row."""
-    rows = list({prompt: row for row, prompt in enumerate(prompts)}.values())
+    rows = list({prompts[row]: row for row in among}.values())
     chosen = random.Random(f"{seed}/{round_}").sample(rows, min(len(rows), GROUPS * GROUP_SIZE))
     return {row: prompts[row] for row in chosen}
 

@@ -20,6 +20,7 @@ from circuitbook.schema.claude.client import Client, Result
 from circuitbook.schema.claude.plan import (
     ROUNDS,
     TRIES,
+    design_rows,
     draw_sample,
     plan_schema,
     read_prompts,
@@ -81,6 +82,7 @@ def write_schema(
     cache: PathLike = "~/.cache/circuitbook/claude",
     concurrency: int = 8,
     max_calls: int | None = None,
+    design_on: Sequence[int] | None = None,
 ) -> WrittenSchema:
     """Have Claude cut the task's prompts into named spans. This sends the clean prompts to Anthropic's API,
     at the expense of the key in ANTHROPIC_API_KEY; `plan_schema` shows the cost and the requests first.
@@ -92,6 +94,7 @@ def write_schema(
         cache: The folder that keeps every reply, so that none is paid for twice.
         concurrency: The most calls in flight at once.
         max_calls: The most calls that this run may pay for; with 0 it only reads the cache.
+        design_on: The only rows that the design may see, so that others stay held out. All are cut.
     """
     if not isinstance(claude, str) or not claude.strip():
         raise InputError(f"claude must be the name of a Claude model, not {claude!r}.")
@@ -99,10 +102,10 @@ def write_schema(
         raise InputError(f"cache must be the path of a folder, not {cache!r}.")
     concurrency, seed = whole_number("concurrency", concurrency, least=1), whole_number("seed", seed, least=0)
     max_calls = None if max_calls is None else whole_number("max_calls", max_calls, least=0)
-    print(plan_schema(model, task, mask=mask, seed=seed), flush=True)
-    prompts = read_prompts(task)
+    print(plan_schema(model, task, mask=mask, seed=seed, design_on=design_on), flush=True)
+    prompts, among = read_prompts(task), design_rows(task, design_on)
     with closing(Client(claude, Path(cache).expanduser(), concurrency, max_calls)) as client:
-        round_, descriptions, cuts = _find_schema(client, model, task, prompts, mask, seed)
+        round_, descriptions, cuts = _find_schema(client, model, task, prompts, among, mask, seed)
         cuts |= round_.apply(descriptions, [prompt for prompt in prompts if prompt not in cuts])
     return WrittenSchema(
         task=_recut(task, tuple(descriptions), prompts, cuts),
@@ -161,11 +164,17 @@ class _Round:
 
 
 def _find_schema(
-    client: Client, model: Model, task: Task, prompts: Sequence[Prompt], mask: bool, seed: int
+    client: Client,
+    model: Model,
+    task: Task,
+    prompts: Sequence[Prompt],
+    among: list[int],
+    mask: bool,
+    seed: int,
 ) -> tuple[_Round, dict[str, str], Cuts]:
     """The first round whose schema fits its sample, that schema, and the sample's cuts."""
     for number in range(1, ROUNDS + 1):
-        round_, sample = _Round(client, seed, number), draw_sample(prompts, seed, number)
+        round_, sample = _Round(client, seed, number), draw_sample(prompts, among, seed, number)
         schema = round_.design(show_sample(model, task, sample, mask))
         if isinstance(schema, Failure):
             problem = schema.reason
