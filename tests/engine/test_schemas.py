@@ -1,4 +1,5 @@
 import itertools
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -156,3 +157,21 @@ def test_winobias_sets_the_stereotype_against_the_right_reading(gpt2_words, ster
     right, wrong = correct.to_frame(), biased.to_frame()
     assert right["answer"].tolist() == right[f"span:{referent}"].tolist()
     assert wrong["answer"].tolist() == right["distractor" if stereotype == "anti" else "answer"].tolist()
+
+
+def test_the_word_that_differs_gets_its_span_wherever_a_template_puts_it():
+    early, late = "w1 {} w2 w3 w4 w5 w6 w7", "w2 w3 w4 w5 w6 {} w7"
+    templates = [early] * 6 + [late] * 2
+    words = [f"w{8 + index}" for index in range(8)]
+    frame = pd.DataFrame(
+        {
+            "clean": [each.format(word) for each, word in zip(templates, words, strict=True)],
+            "corrupted": [each.format("t1") for each in templates],
+            "answer": " w1",
+        }
+    )
+    model = tiny.model("qwen2")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cb.InputWarning)  # a random model is at chance
+        task = cb.align(model, cb.load_task(frame, model))
+    assert task.to_frame()["span:differs1"].tolist() == words

@@ -14,6 +14,7 @@ import numpy as np
 
 # What a match earns. Differing tokens weigh most, since they are rarely the same word twice.
 SAME_TOKEN, BOTH_DIFFER, ANY_MATCH, GAP = 3.0, 4.0, 0.25, -1.0
+DECISIVE = 1000.0  # in place of BOTH_DIFFER, it outweighs any run of common words
 ROUNDS = 3
 TOKENS_KEPT = 8
 
@@ -54,7 +55,21 @@ def _column(members: Sequence[tuple[int, bool]]) -> Column:
 
 
 def match(profile: Sequence[Column], prompt: Tokens) -> dict[int, int]:
-    """The position that each column gets, in order; some get none. A gap costs the same at any length."""
+    """The position that each column gets, in order; some get none.
+
+    A prompt that differs in as many places as the profile does gets them paired, wherever its template
+    puts them.
+    """
+    matches = _best_path(profile, prompt, BOTH_DIFFER)
+    columns = [index for index, column in enumerate(profile) if column.differs > 0.5]
+    places = [position for position, differs in enumerate(prompt.differs) if differs]
+    if len(columns) == len(places) and [matches.get(column) for column in columns] != places:
+        return _best_path(profile, prompt, DECISIVE)
+    return matches
+
+
+def _best_path(profile: Sequence[Column], prompt: Tokens, both_differ: float) -> dict[int, int]:
+    """A gap costs the same at any length."""
     ids, differs = np.array(prompt.ids, dtype=int), np.array(prompt.differs, dtype=bool)
     # ending[c, t] is the best score with column c matched to token t, both counted from 1. Row and column 0
     # stand for the start token, and the last ones for the last token: those two always match.
@@ -62,7 +77,7 @@ def match(profile: Sequence[Column], prompt: Tokens) -> dict[int, int]:
     ending[0, 0] = 0
     best = np.zeros(len(ids) + 2)  # over all cells above and to the left
     for index, column in enumerate(profile, start=1):
-        gain = ANY_MATCH + BOTH_DIFFER * np.where(differs, 2 * column.differs - 1, -column.differs)
+        gain = ANY_MATCH + both_differ * np.where(differs, 2 * column.differs - 1, -column.differs)
         for token, share in column.tokens:
             gain += SAME_TOKEN * share * ((ids == token) & ~differs)
         ending[index, 1:-1] = gain + np.maximum(ending[index - 1, :-2], best[:-2] + GAP)
