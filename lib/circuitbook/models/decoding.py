@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuitbook.models.forward import Run, by_head, forward
+from circuitbook.models.forward import LayerRun, by_head, layer_by_layer
 from circuitbook.models.layers import Attention, Weights, soft_cap
 
 Cache = Float[Tensor, "key_value batch head position d_head"]
@@ -27,10 +27,10 @@ def decode(
         return z + earlier[:, None, None] * added[:, None, layer]
 
     if earlier.any():
-        caches = _caches(weights, forward(weights, weights.embed(tokens), add), steps - 1)
+        caches = _caches(weights, layer_by_layer(weights, weights.embed(tokens), add), steps - 1)
     else:  # rows with the same prompt then have the same keys and values
         prompts, rows = tokens.unique(dim=0, return_inverse=True)
-        caches = _caches(weights, forward(weights, weights.embed(prompts)), steps - 1)
+        caches = _caches(weights, layer_by_layer(weights, weights.embed(prompts)), steps - 1)
         for index, cache in enumerate(caches):  # in place, so that only one layer's is held twice
             caches[index] = cache[:, rows]
     # The first step runs each prompt's last token again.
@@ -47,9 +47,9 @@ def decode(
         token, position = logits.argmax(-1), position + 1
 
 
-def _caches(weights: Weights, prompts: Run, room: int) -> list[Cache]:
+def _caches(weights: Weights, prompts: Iterator[LayerRun], room: int) -> list[Cache]:
     caches = []
-    for layer, run in zip(weights.layers, prompts.layers, strict=True):
+    for layer, run in zip(weights.layers, prompts, strict=True):
         _, k, v = by_head(run.qkv)
         caches.append(F.pad(torch.stack([layer.attention.rotate(k), v]), (0, 0, 0, room)))
     return caches

@@ -4,7 +4,8 @@ It takes a padded batch, or the tokens of one packed. Attention always sees them
 causal mask alone keeps padding out of every real position.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -80,6 +81,18 @@ def forward(
         layers.append(LayerRun(residual, qkv, z, mlp_input, mlp_output, scaled_z, unnormed_qkv))
         residual = middle + mlp_output
     return Run(embedding, layers, residual)
+
+
+def layer_by_layer(
+    weights: Weights,
+    embedding: Float[Tensor, "batch position d"],
+    change_z: Callable[[int, Tensor], Tensor] = lambda layer, z: z,
+) -> Iterator[LayerRun]:
+    """The same pass, for a caller that keeps little of each layer."""
+    for index, layer in enumerate(weights.layers):
+        run = forward(replace(weights, layers=[layer]), embedding, lambda _, z, at=index: change_z(at, z))  # type: ignore[misc]
+        embedding = run.final
+        yield run.layers[0]
 
 
 def by_head(

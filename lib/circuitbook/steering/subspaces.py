@@ -19,7 +19,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuitbook.errors import InputError, unknown, whole_number
-from circuitbook.models.forward import forward
+from circuitbook.models.forward import layer_by_layer
 from circuitbook.models.layers import widen
 from circuitbook.models.model import Model
 from circuitbook.steering.texts import TextBatch, encode, in_order, listed, text_batches
@@ -148,6 +148,6 @@ def subspace(
 
 
 def _last_outputs(model: Model, batch: TextBatch) -> Float[Tensor, "batch layer head d_head"]:
-    run = forward(model._weights, model._weights.embed(batch.tokens))
+    layers = layer_by_layer(model._weights, model._weights.embed(batch.tokens))
     last = torch.arange(len(batch.rows), device=model.device), batch.lengths - 1
-    return torch.stack([widen(layer.z[last]) for layer in run.layers], dim=1)
+    return torch.stack([widen(layer.z[last]) for layer in layers], dim=1)
