@@ -1,4 +1,4 @@
-# The recorded run of circus/causal_tests, in book/results. On one core it takes about a quarter of an hour:
+# The recorded run of circus/causal_tests, in book/results. On one core it takes about half an hour:
 #   circuitbook record circus/causal_tests --params circus_causal_recorded --as circus_causal_tests --replace
 circus/causal_tests:
   recorded: None

@@ -1,5 +1,5 @@
 # The recorded runs of the Fingerprints chapter, in book/results.
-# On one core each takes about a quarter of an hour:
+# On one core each takes about half an hour:
 #   circuitbook record fingerprints/benchmark --params fingerprints_recorded --as fingerprints_gpt2 --replace
 #   circuitbook record fingerprints/benchmark --params fingerprints_recorded --as fingerprints_smollm2 --replace \
 #       -p model HuggingFaceTB/SmolLM2-135M-Instruct -p n 64

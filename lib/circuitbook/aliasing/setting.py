@@ -12,6 +12,8 @@ from circuitbook.errors import unknown
 
 @dataclass(frozen=True)
 class Setting:
+    """A language, an architecture and a training recipe."""
+
     language: Language
     architecture: Architecture
     recipe: Recipe

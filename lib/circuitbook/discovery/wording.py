@@ -82,7 +82,8 @@ def findings(found: "Discovery") -> list[str]:
         f"{with_interval(judged, 'normalized')}.",
         *_doubts(found),
         f"Of its edges, {results['core_edges']:,} were chosen under every resample and method, "
-        f"{results['contingent_edges']:,} under half or more, and {results['noise_edges']:,} under fewer.",
+        f"{results['contingent_edges']:,} more under at least half of them, and "
+        f"{results['noise_edges']:,} under fewer.",
     ]
 
 

@@ -24,7 +24,7 @@ def saliency(
     """A row for each token of each clean prompt, the start token aside.
 
     The columns are `prompt` (its index), `position` (from 0), `token`, `span`, `saliency`, and `salient`,
-    the paper's mask: whether the token's share of the softmax of s is above the even share, 1/n.
+    the paper's mask: whether the token's share of the softmax of the saliencies is above the even share, 1/n.
     """
     check_pairing(model, task)
     chosen, start = choose_metric(metric, task), int(task.start_token is not None)

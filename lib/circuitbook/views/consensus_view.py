@@ -50,7 +50,8 @@ def consensus(
         for note, held in zip(data["edges"]["note"], holders, strict=True)
     ]
     steps = [
-        f"τ = {step.tau:.2f}: {counted(step.edges, 'edge')}, {step.influence:.0%} of the influence"
+        f"τ = {step.tau:.2f}: {counted(step.edges, 'edge')}"
+        + (f", {step.influence:.0%} of the influence" if step.influence > 0 else "")
         for step in curve.itertuples()
     ]
     data["edges"] |= {"tone": frame["tier"].tolist(), "level": [held - 1 for held in holders], "note": notes}
