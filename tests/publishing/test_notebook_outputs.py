@@ -146,6 +146,15 @@ def test_only_rounding_may_differ_in_a_rerun(stored, rerun, agree):
     assert (difference([printed(stored)], [printed(rerun)]) is None) == agree
 
 
+@pytest.mark.parametrize(
+    ("rerun", "agree"),
+    [("reproduced: -7.5 of 1,200", True), ("differs: 0.3 of 900", False), ("reproduced: 0.3 of ", False)],
+)
+def test_comparing_words_only_still_finds_a_changed_verdict_or_a_lost_number(rerun, agree):
+    found = difference([printed("reproduced: 0.3 of 900")], [printed(rerun)], words_only=True)
+    assert (found is None) == agree
+
+
 def test_recorded_values_are_compared_too(shown):
     for x in (0.5, 0.500001, 0.6):
         record(x=x)

@@ -1,3 +1,6 @@
+import contextlib
+import io
+import re
 import shutil
 
 import nbformat
@@ -52,6 +55,29 @@ def test_verify_allows_rounding_and_no_more(root, value, status, report):
     write(root / "notebooks/part/value.txt", value)
     outcome = cli(root, "verify", "part/demo")
     assert outcome.status == status and report in outcome.out
+
+
+def test_a_sensitive_cell_is_held_to_its_words_on_another_processor_and_to_its_numbers_here(tmp_path):
+    root = make_book(tmp_path, "print(open('value.txt').read())", "print(open('value.txt').read()[-4:])")
+    path, value = root / "notebooks/part/demo.ipynb", write(root / "notebooks/part/value.txt", "held 0.50")
+    notebook = nbformat.read(path, 4)
+    notebook.cells[2].metadata.tags = ["rounding-sensitive"]
+    nbformat.write(notebook, path)
+    stored.refresh(Book(root), Book(root).notebook("part/demo"))
+    notebook = nbformat.read(path, 4)
+    here = notebook.metadata.circuitbook.processor
+
+    def failing_cells(processor, text):
+        notebook.metadata.circuitbook.processor = processor
+        nbformat.write(notebook, path)
+        write(value, text)
+        with pytest.raises(RunError), contextlib.redirect_stdout(io.StringIO()) as out:
+            stored.verify(Book(root), [Book(root).notebook("part/demo")])
+        assert ("only words are compared" in out.getvalue()) == (processor != here)
+        return re.findall(r"^FAILED \S+::Cell (\d)", out.getvalue(), re.M)
+
+    assert failing_cells(here, "held 0.60") == ["1", "2"]
+    assert failing_cells("an abacus", "held 0.60") == ["2"]
 
 
 def test_verify_fails_on_edited_code_and_on_a_notebook_never_run(root):

@@ -1,5 +1,6 @@
 """Devices, number formats and the memory at hand."""
 
+import platform
 import sys
 from pathlib import Path
 
@@ -24,6 +25,14 @@ def choose_device(requested: str | torch.device | None) -> torch.device:
             f"The device {requested!r} is not available here. Use 'cpu', or 'auto' for CUDA where present."
         ) from None
     return device
+
+
+def describe(device: torch.device) -> str:
+    """The kind of processor. A CPU's vector instructions count, since they decide how sums are rounded."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return f"{name} with {torch.backends.cpu.get_cpu_capability()}"
 
 
 def choose_dtype(requested: str | torch.dtype | None) -> torch.dtype:

@@ -17,11 +17,14 @@ RELATIVE, ABSOLUTE = 1e-3, 1e-4
 LARGE_COUNTS = 1e-4  # of 100,000 edges, a few lie within rounding of any threshold
 
 
-def difference(stored: list[Any], rerun: list[Any]) -> str | None:
-    """The first place at which two lists of outputs disagree, or None."""
-    old, new = _NUMBER.split(_text(stored)), _NUMBER.split(_text(rerun))
+def difference(stored: list[Any], rerun: list[Any], *, words_only: bool = False) -> str | None:
+    """The first place at which two lists of outputs disagree, or None.
+
+    With `words_only`, numbers and the data of views may be anything. A verdict is a word.
+    """
+    old, new = (_NUMBER.split(_text(outputs, words_only)) for outputs in (stored, rerun))
     for i, (a, b) in enumerate(zip([*old, None], [*new, None], strict=False)):
-        if a != b and not (i % 2 and a and b and _close(a, b)):
+        if a != b and not (i % 2 and a and b and (words_only or _close(a, b))):
             start = len("".join(old[:i])), len("".join(new[:i]))
             same = next((k for k, (x, y) in enumerate(zip(a or "", b or "", strict=False)) if x != y), 0)
             was, now = (
@@ -31,7 +34,7 @@ def difference(stored: list[Any], rerun: list[Any]) -> str | None:
     return None
 
 
-def _text(outputs: list[Any]) -> str:
+def _text(outputs: list[Any], words_only: bool) -> str:
     """All that is compared. Pixels and warnings are left out: they vary with fonts and installed versions."""
     shown, printed = [], []
     for output in outputs:
@@ -44,7 +47,7 @@ def _text(outputs: list[Any]) -> str:
             ]
         for kind, content in sorted(output.get("data", {}).items()):
             text = kind if kind.startswith("image/") else _IMAGE.sub("image", str(content))
-            shown.append(_VIEW_DATA.sub(_in_order_of_name, text))
+            shown.append(_VIEW_DATA.sub("" if words_only else _in_order_of_name, text))
     return _ADDRESS.sub(">", "\n".join(["".join(printed), *shown]))
 
 

@@ -75,6 +75,7 @@ def with_outputs(notebook: Notebook, values: Values, executed: NotebookNode) -> 
     result.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
     stamp = {"format_version": FORMAT_VERSION, "code_hash": notebook.code_hash}
     result.metadata.circuitbook = nbformat.from_dict(notebook.settings | stamp)
+    result.metadata.circuitbook.pop("processor", None)  # that of the stored outputs, which these replace
     return result
 
 

@@ -13,7 +13,8 @@ from nbval.plugin import IPyNbCell
 
 from circuitbook.publishing.comparison import difference
 from circuitbook.publishing.execution import kernel_environment
-from circuitbook.publishing.sources import book_around
+from circuitbook.publishing.sources import SENSITIVE, book_around
+from circuitbook.publishing.stored import stored_elsewhere
 from circuitbook.publishing.tidying import tidy
 from circuitbook.views.embedding import STATIC_VARIABLE
 
@@ -22,14 +23,15 @@ from circuitbook.views.embedding import STATIC_VARIABLE
 def pytest_runtest_setup(item: pytest.Item) -> Iterator[None]:
     if not isinstance(item, IPyNbCell) or (book := book_around(item.path)) is None:
         return (yield)
+    notebook = book.notebook(item.path.resolve().relative_to(book.root).as_posix())
 
     def compare_outputs(rerun: list[Any], stored: list[Any]) -> bool:
-        found = difference(stored, tidy(rerun, book.root))
+        words_only = SENSITIVE in item.cell.metadata.get("tags", []) and stored_elsewhere(notebook)
+        found = difference(stored, tidy(rerun, book.root), words_only=words_only)
         item.comparison_traceback = [found]
         return found is None
 
     item.compare_outputs = compare_outputs
-    notebook = book.notebook(item.path.resolve().relative_to(book.root).as_posix())
     # nbval starts the kernel while it sets up a notebook's first cell.
     with mock.patch.dict(os.environ, kernel_environment({STATIC_VARIABLE: notebook.static_url}), clear=True):
         return (yield)

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import platform
 import subprocess
 import tempfile
 import time
@@ -144,10 +143,8 @@ def _commit() -> str | None:
 def _hardware(device: str) -> str:
     import torch
 
+    from circuitbook.models.hardware import describe
+
     if device != "cpu" and torch.cuda.is_available():
-        return torch.cuda.get_device_name()
-    name, details = platform.processor() or platform.machine(), Path("/proc/cpuinfo")
-    if details.exists():
-        lines = details.read_text("utf-8").splitlines()
-        name = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), name)
-    return f"{torch.get_num_threads()} of {os.cpu_count()} CPU cores ({name})"
+        return describe(torch.device("cuda"))
+    return f"{torch.get_num_threads()} of {os.cpu_count()} CPU cores ({describe(torch.device('cpu'))})"

@@ -17,6 +17,7 @@ from circuitbook.storage import read_bytes
 
 PACKAGE = Path(__file__).resolve().parents[1]
 SOURCES = ("_config.yml", "_toc.yml", "book", "notebooks")
+SENSITIVE = "rounding-sensitive"  # the tag of a cell in which training or a near tie magnifies rounding
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,10 @@ class Notebook:
         """Changes with the code cells alone, so that editing prose costs no run."""
         code = ["".join(cell["source"]) for cell in self._code()]
         return hashlib.sha256(json.dumps(code).encode("ascii")).hexdigest()
+
+    @property
+    def sensitive_cells(self) -> int:
+        return sum(SENSITIVE in cell["metadata"].get("tags", []) for cell in self._code())
 
     @property
     def page(self) -> str:

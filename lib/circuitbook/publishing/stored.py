@@ -13,7 +13,7 @@ from circuitbook.publishing.execution import execute, require_proven, write_note
 from circuitbook.publishing.failures import RunError
 from circuitbook.publishing.inputs import path_named, texts
 from circuitbook.publishing.jobs import for_each, thread_limits
-from circuitbook.publishing.sources import Book, Notebook
+from circuitbook.publishing.sources import SENSITIVE, Book, Notebook
 from circuitbook.views.embedding import STATIC_VARIABLE
 
 # Threads change the rounding, and so the course of a training run. Cores must not change what is stored.
@@ -32,6 +32,8 @@ def refresh(book: Book, notebook: Notebook) -> None:
         )
         del executed.metadata.circuitbook["parameters"]  # they are the defaults, which the notebook shows
     require_proven(notebook, executed)
+    if notebook.sensitive_cells:
+        executed.metadata.circuitbook.processor = _this_processor()
     write_notebook(notebook.path, executed)
     failed_copy.unlink(missing_ok=True)
 
@@ -59,6 +61,17 @@ def verify(book: Book, notebooks: list[Notebook], jobs: int = 1) -> None:
         )
 
 
+def stored_elsewhere(notebook: Notebook) -> bool:
+    """Whether its sensitive cells were run on another kind of processor, which rounds differently."""
+    return "processor" in notebook.settings and notebook.settings["processor"] != _this_processor()
+
+
+def _this_processor() -> str:
+    from circuitbook.models.hardware import choose_device, describe
+
+    return describe(choose_device(None))
+
+
 def _agrees(book: Book, notebook: Notebook) -> bool:
     pytest = [sys.executable, "-P", "-m", "pytest", "-q", "-c", os.devnull, f"--rootdir={book.root}"]
     plugins = ["--noconftest", "-p", "no:cacheprovider", "-p", "circuitbook.publishing.nbval_plugin"]
@@ -70,7 +83,13 @@ def _agrees(book: Book, notebook: Notebook) -> bool:
         encoding="utf-8",
         errors="replace",
     )
-    print(f"{notebook.name}\n{done.stdout}", end="", flush=True)  # in one piece, since other jobs write too
+    heading = notebook.name
+    if stored_elsewhere(notebook):
+        heading += (
+            f"\nStored on {notebook.settings['processor']} and rerun on {_this_processor()}, so only words "
+            f"are compared in the cells tagged `{SENSITIVE}` ({notebook.sensitive_cells})."
+        )
+    print(f"{heading}\n{done.stdout}", end="", flush=True)  # in one piece, since other jobs write too
     if done.returncode:
         # The build's run may be as outdated, after an upgrade say, and `refresh` would take it.
         cache.forget(book, notebook, book.root / "_build")
