@@ -5,12 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from exercise_layout import layout_faults
 from nbformat.v4 import new_code_cell, new_markdown_cell
 from scipy import stats
 from tiny_books import PROJECT, make_book
 
 from circuitbook.publishing import Check, bootstrap, cache, exercises, expect
-from circuitbook.publishing.exercise_cells import layout_faults, unproven
+from circuitbook.publishing.exercise_cells import unproven
 from circuitbook.publishing.failures import RunError
 from circuitbook.publishing.sources import Book
 
