@@ -114,11 +114,20 @@ def test_a_task_for_another_tokenizer_is_refused(setting, gpt2):
         cb.attribute(gpt2, setting[1])
 
 
-def test_a_reference_that_changes_nothing_gives_no_faithfulness():
-    model = tiny.model("gpt2", 0.0)
+@pytest.mark.parametrize("twin_distance", [0.0, 1e-15])
+def test_a_reference_that_changes_nothing_but_rounding_gives_no_faithfulness(twin_distance):
+    model = tiny.model("gpt2", twin_distance)
     task = tiny.task(model)
     with pytest.raises(cb.InputError, match="unchanged"):
         cb.evaluate(model, task, cb.attribute(model, task, "random").top(50))
+
+
+@pytest.mark.filterwarnings("ignore:.*divides by noise")
+def test_a_tiny_real_change_can_be_judged():
+    model = tiny.model("gpt2", 1e-9)
+    task = tiny.task(model)
+    scores = cb.attribute(model, task, "random")
+    assert cb.evaluate(model, task, scores.top(len(scores))).normalized == pytest.approx(1, abs=1e-3)
 
 
 def test_a_gap_within_the_noise_gets_a_warning(setting):

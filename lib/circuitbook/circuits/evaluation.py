@@ -27,6 +27,8 @@ from circuitbook.tasks.task import Task, check_pairing
 
 # How each runner lays out a circuit, and how it runs one.
 RUNNERS = {"strict": (wire, run_circuit), "paper": (wire_as_paper, run_as_paper)}
+# Two passes that should agree were seen to differ by up to 12 roundings of the largest logit.
+ROUNDINGS = 64
 
 
 def evaluate(
@@ -99,12 +101,13 @@ def _reports(
     weights, chosen = model._weights, choose_metric(metric, task)
     distinct = list(dict.fromkeys(circuits))
     wirings = [lay_out(model, circuit.graph, circuit._indices, task.reference) for circuit in distinct]
-    rows, by_batch, workspace = [], [], Workspace()
+    rows, by_batch, moved, workspace = [], [], [], Workspace()
     with progress("Running circuits", len(task) * len(distinct), "run") as bar:
         for batch, clean, reference in run_batches(model, task, batch_size, None):
             assert batch.full_logits is not None
             # The whole model and the empty circuit come first.
             measured = [batch.full_logits, weights.unembed(batch._packing.last(reference.final))]
+            moved.append(_differ(*measured))
             measured = [_measure(logits, batch, chosen) for logits in measured]
             for wiring in wirings:
                 measured.append(_measure(run(weights, wiring, batch, reference, workspace), batch, chosen))
@@ -116,7 +119,7 @@ def _reports(
     check_finite(outcomes, "values", model, chosen)
     full, empty, *each = outcomes
     outcome_of = dict(zip(distinct, each, strict=True))
-    _check_gap(full[:, 0] - empty[:, 0], task, chosen)
+    _check_gap(full[:, 0] - empty[:, 0], bool(torch.stack(moved).any()), task, chosen)
     shared = pd.DataFrame({"prompt": task.to_frame()["clean"], "full": full[:, 0], "empty": empty[:, 0]})
     return [
         Report(
@@ -163,10 +166,16 @@ def _per_prompt(task: Task, shared: pd.DataFrame, outcome: Tensor, full: Tensor)
     return frame
 
 
-def _check_gap(gap: Float[Tensor, " prompt"], task: Task, metric: Metric) -> None:
+def _differ(full: Tensor, empty: Tensor) -> Tensor:
+    """Whether two passes' logits differ by more than rounding."""
+    rounding = torch.finfo(full.dtype).eps * full.abs().max()
+    return (full - empty).abs().max() > ROUNDINGS * rounding
+
+
+def _check_gap(gap: Float[Tensor, " prompt"], moved: bool, task: Task, metric: Metric) -> None:
     """Normalized faithfulness divides by the mean of this gap between the whole model and no circuit."""
     cause = f"The {task.reference} reference leaves {metric.name}"
-    if changes_nothing(task) or gap.mean() == 0:
+    if changes_nothing(task) or not moved or gap.mean() == 0:
         raise InputError(
             f"{cause} unchanged, so no circuit can be judged. Change the reference or the metric."
         )
