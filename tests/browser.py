@@ -1,4 +1,4 @@
-"""A headless browser for tests. Import both fixtures: `from browser import chromium, tab`."""
+"""A headless browser for tests. Import `chromium` beside the others: `from browser import chromium, tab`."""
 
 import shutil
 from dataclasses import dataclass, field
@@ -40,7 +40,17 @@ def chromium():
 @pytest.fixture
 def tab(chromium):
     """A fresh tab that can open files and nothing else."""
-    context = chromium.new_context(viewport={"width": 780, "height": 1200}, color_scheme="light")
+    yield from _tab(chromium, viewport={"width": 780, "height": 1200})
+
+
+@pytest.fixture
+def phone(chromium):
+    """The same on a screen of 390 px that takes taps."""
+    yield from _tab(chromium, viewport={"width": 390, "height": 844}, has_touch=True, is_mobile=True)
+
+
+def _tab(chromium, **screen):
+    context = chromium.new_context(**screen, color_scheme="light")
     context.set_default_timeout(20_000)
     opened = Tab(context.new_page())
 

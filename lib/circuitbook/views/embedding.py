@@ -67,13 +67,13 @@ class View:
         document = self._document(os.environ.get(STATIC_VARIABLE))
         return (
             '<div class="circuitbook-view tex2jax_ignore mathjax_ignore">'
-            f"<p><em>Run this cell to see the interactive view ({summary}).</em></p>"
+            f"<p><em>Run this cell to see the interactive view ({summary}), or trust the notebook.</em></p>"
             f'<iframe title="{summary}" style="display:block;width:100%;height:0;border:0" '
             f"{_source_attribute(document)}></iframe></div>"
         )
 
     def _document(self, static_url: str | None) -> str:
-        assets = ("frame.css", "frame.js", *self.assets)
+        assets = ("frame.css", "elements.js", "frame.js", *self.assets)
         libraries = [
             _linked_script(name, static_url) if static_url else _inline_script(name)
             for name in self.libraries

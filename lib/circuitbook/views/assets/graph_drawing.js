@@ -1,24 +1,5 @@
 // Turns a layout and its routes into SVG. Colours come from graph.css, so a new theme needs no redraw.
 
-const SVG = "http://www.w3.org/2000/svg";
-const round = (value) => Math.round(value * 10) / 10;
-
-function fill(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) {
-    element.setAttribute(name, typeof value === "number" ? round(value) : value);
-  }
-  element.append(...children); // strings become text, never markup
-  return element;
-}
-
-function svg(tag, attributes = {}, ...children) {
-  return fill(document.createElementNS(SVG, tag), attributes, children);
-}
-
-function html(tag, attributes = {}, ...children) {
-  return fill(document.createElement(tag), attributes, children);
-}
-
 function canvas(attributes, ...children) {
   const viewBox = `0 0 ${attributes.width} ${attributes.height}`;
   return svg("svg", { ...attributes, viewBox, "font-family": FONT, "font-size": LABEL.font }, ...children);

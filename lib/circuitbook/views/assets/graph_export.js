@@ -37,13 +37,5 @@ function standAloneSvg(graph, plot, caption) {
     const place = { x: EXPORT_MARGIN, y: EXPORT_MARGIN + 14 };
     picture.append(svg("text", { ...place, ...font }, shorten(title, 15, width, "bold")));
   }
-  // XML forbids control characters, which a token may hold.
-  return new XMLSerializer().serializeToString(picture).replace(/[\x00-\x08\x0b\x0c\x0e-\x1f]/g, "\ufffd");
-}
-
-function downloadSvg(graph, plot, caption) {
-  const picture = standAloneSvg(graph, plot, caption);
-  const url = URL.createObjectURL(new Blob([picture], { type: "image/svg+xml" }));
-  html("a", { href: url, download: graph.file }).click();
-  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  return picture;
 }

@@ -36,7 +36,7 @@ class GraphView {
     const { stage } = this;
     this.slider.addEventListener("input", () => this.draw());
     this.exporter.addEventListener("click", () =>
-      downloadSvg(this.graph, this.plot.root, this.levelText?.textContent),
+      download(this.graph.file, standAloneSvg(this.graph, this.plot.root, this.levelText?.textContent)),
     );
     stage.addEventListener("pointermove", (event) => this.point(event));
     stage.addEventListener("pointerleave", (event) => event.pointerType !== "touch" && this.unhover());

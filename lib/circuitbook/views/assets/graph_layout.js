@@ -8,8 +8,6 @@ const LABEL = { font: 11, longest: 120 };
 const MIN_PLOT_WIDTH = 540; // a narrower screen scrolls sideways
 
 const ruler = document.createElement("canvas").getContext("2d");
-const sum = (values) => values.reduce((total, value) => total + value, 0);
-const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 
 function textWidth(text, size, weight = "normal") {
   ruler.font = `${weight} ${size}px ${FONT}`;

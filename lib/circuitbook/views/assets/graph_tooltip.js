@@ -2,8 +2,6 @@
 
 const LISTED_EDGES = 4;
 
-const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-
 function scoreLine(graph, edge, text) {
   const style = toneStyle(graph.tones[edge.tone]);
   const score = html("b", { class: "toned", style }, formatScore(edge.score, graph.unsigned));
