@@ -15,19 +15,23 @@ function ticks({ domain: [low, high], log }) {
   return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, n) => (first + n) * step);
 }
 
+/** A mark whose points are in px. */
+function drawMark({ points, colour, dashed, dotted, dots }) {
+  const stroke = dashed ? "dashed" : dotted ? "dotted" : "";
+  const line = { points: points.map((point) => point.map(round)).join(" "), class: stroke };
+  const shapes = dots ? points.map(([cx, cy]) => svg("circle", { cx, cy, r: 5 })) : [svg("polyline", line)];
+  return svg("g", { class: "mark", style: inColour(colour) }, ...shapes);
+}
+
 /**
- * `draw(x, y, marks)` fills the element. An axis is {label, domain, log, format}. A mark has `points`,
- * `colour` and, for the legend, `label`. It is a line, which may be `dashed`, unless it is `dots`.
+ * `draw(x, y, marks)` fills the element. An axis is {label, domain, log, format}. The x axis may have a
+ * `cursor`, the value at which to draw an upright line. The y axis may have a `margin`, the least room for
+ * its numbers in px, so that the plot stays in place as they change. A mark has `points`, `colour` and, for
+ * the legend, `label`. It is a line, which may be `dashed` or `dotted`, unless it is `dots`.
  */
 function chart(height = 200) {
   const element = html("div", { class: "chart" });
-  const plain = (value) => withMinus(value.toLocaleString("en", { maximumSignificantDigits: 3 }));
-
-  function drawMark({ points, colour, dashed, dots }) {
-    const line = { points: points.map((point) => point.map(round)).join(" "), class: dashed ? "dashed" : "" };
-    const shapes = dots ? points.map(([cx, cy]) => svg("circle", { cx, cy, r: 5 })) : [svg("polyline", line)];
-    return svg("g", { class: "mark", style: inColour(colour) }, ...shapes);
-  }
+  const plain = (value) => withMinus(value.toLocaleString("en", { maximumSignificantDigits: 8 }));
 
   function legendEntry(mark) {
     const sample = drawMark({ ...mark, points: mark.dots ? [[11, 6]] : [[0, 6], [22, 6]] });
@@ -37,10 +41,12 @@ function chart(height = 200) {
   function draw(x, y, marks) {
     const width = element.clientWidth || 340;
     const [xText, yText] = [x.format ?? plain, y.format ?? plain];
-    const left = 10 + 7.5 * Math.max(...ticks(y).map((tick) => yText(tick).length), 2);
+    const left = Math.max(y.margin ?? 25, ...ticks(y).map((tick) => 10 + 7.5 * yText(tick).length));
     const [right, bottom] = [width - 18, height - 36];
     const [across, up] = [scale(x, left, right), scale(y, bottom, 8)];
     const text = (x, y, anchor, content) => svg("text", { x, y, "text-anchor": anchor }, content);
+    const upright = (value, kind) => svg("path", { class: kind, d: `M${across(value)},8V${bottom}` });
+    const inPixels = (points) => points.map(([a, b]) => [across(a), up(b)]);
     const plot = svg(
       "svg",
       { class: "plot", width, height, role: "img", "aria-label": `${y.label}, against ${x.label}` },
@@ -49,15 +55,16 @@ function chart(height = 200) {
         text(left - 5, up(tick) + 4, "end", yText(tick)),
       ]),
       ...ticks(x).flatMap((tick) => [
-        svg("path", { class: "rule", d: `M${across(tick)},8V${bottom}` }),
+        upright(tick, "rule"),
         text(across(tick), bottom + 16, "middle", xText(tick)),
       ]),
+      ...(x.cursor === undefined ? [] : [upright(x.cursor, "cursor")]),
       text((left + right) / 2, height - 4, "middle", x.label),
       // An inner svg clips a line that leaves the domain.
       svg(
         "svg",
         { width, height: bottom + 6 },
-        ...marks.map((mark) => drawMark({ ...mark, points: mark.points.map(([a, b]) => [across(a), up(b)]) })),
+        ...marks.map((mark) => drawMark({ ...mark, points: inPixels(mark.points) })),
       ),
     );
     const legend = html("div", { class: "legend" }, ...marks.filter((mark) => mark.label).map(legendEntry));
