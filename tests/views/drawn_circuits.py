@@ -35,6 +35,17 @@ class DrawnCircuit:
         return pd.DataFrame(rows, columns=COLUMNS)
 
 
+@dataclass
+class DrawnTask:
+    spans: dict[str, list[str]]  # each span's text in each prompt
+
+    def __getitem__(self, rows):
+        return self
+
+    def to_frame(self):
+        return pd.DataFrame(self.spans).add_prefix("span:")
+
+
 def crowded(size, spans):
     """Random edges between heads, spread over the spans, or over none."""
     draw, scores = random.Random(0), {}

@@ -6,6 +6,10 @@ import nbformat
 from bs4 import BeautifulSoup
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+WITH_EXPLORABLES = [
+    *["foundations/attention_and_patching", "foundations/how_gpt2_does_ioi", "foundations/edge_attribution"],
+    *["peap/smaller_circuits", "circus/consensus", "aliasing/seeds"],
+]
 MARKUP = "</script><img src=x onerror=alert(1)>&amp;"  # a token that must stay text
 
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
-from drawn_circuits import DrawnCircuit, crowded
+from drawn_circuits import DrawnCircuit, DrawnTask, crowded
 
-from browser import chromium, tab  # noqa: F401
+from browser import chromium, phone, tab  # noqa: F401
 from circuitbook import InputError, views
 
 # ruff: noqa: F811
@@ -74,16 +74,88 @@ def export(page, frame=None):
     return ElementTree.parse(download.value.path()).getroot()
 
 
-def test_the_slider_shows_the_strongest_edges(show):
-    page = show(views.circuit(CIRCUIT, edges=2))
-    assert names(page, ".edge") == {"a9.h9->logits@end", "m11->logits@end"}
-    assert names(page, ".node") == {"a9.h9@end", "m11@end", "logits@end"}
-    assert page.locator(".row").all_text_contents() == ["logits", "MLP 11", "attn 9"]
+MAIN_PATH = [
+    *["input->m0@first", "m0->a5.h5<v>@first", "a5.h5<v>@first=>last"],
+    *["a5.h5->a9.h9<k>@last", "a9.h9<k>@last=>end", "a9.h9->logits@end"],
+]
+
+
+def test_the_slider_shows_the_strongest_edges_and_those_that_connect_them(show):
+    page = show(views.circuit(CIRCUIT, edges=1))
+    assert names(page, ".edge") == set(MAIN_PATH)
+    assert page.locator(".plot .halo").count() == len(MAIN_PATH)
+    assert page.locator(".row").all_text_contents() == ["logits", "attn 9", "attn 5", "MLP 0", "input"]
     page.get_by_role("slider").press("ArrowRight")
-    assert names(page, ".edge") == set(list(SCORES)[:3])
-    assert page.inner_text(".counter") == "strongest 3 of 14 edges"
+    assert names(page, ".edge") == {*MAIN_PATH, "m11->logits@end"}  # no input reaches m11
+    assert page.inner_text(".counter") == "strongest 2 of 14 edges, and 5 to connect them"
     page.get_by_role("slider").press("End")
     assert names(page, ".edge") == set(SCORES)
+
+
+def test_the_strongest_path_avoids_a_weak_link_and_needless_steps():
+    scores = {"m3->logits": 9, "input->m0": 8, "m0->m3": 0.1, "input->m1": 2, "m1->m3": 2}
+    scores |= {"m1->m2": 3, "m2->m3": 3}
+    assert views.circuit(DrawnCircuit(scores)).data["path"] == ["input->m1", "m1->m3", "m3->logits"]
+    assert views.circuit(DrawnCircuit({"input->m0": 1, "m1->logits": 2})).data["path"] == []
+
+
+def test_the_slider_has_fine_steps_at_its_small_end(show):
+    page = show(views.circuit(crowded(2000, ("first", "last")), edges=1))
+    track, sizes = page.get_by_role("slider").bounding_box(), set()
+    page.mouse.move(track["x"] + 8, track["y"] + track["height"] / 2)
+    page.mouse.down()
+    for x in range(8, int(0.45 * track["width"]), 3):
+        page.mouse.move(track["x"] + x, track["y"] + track["height"] / 2)
+        sizes.add(int(page.inner_text(".counter").split()[1]))
+    assert len(sizes & set(range(10, 51))) >= 25
+
+
+@pytest.mark.parametrize("around", ["<body>", "<body id=host>"])
+def test_the_slider_and_the_drawing_agree_after_going_back(show, tmp_path, around):
+    page = show(views.circuit(crowded(400, ("first", "last")), edges=5), page=around)
+    stop = page.frames[-1].get_by_role("slider").input_value()
+    page.frames[-1].get_by_role("slider").press("End")
+    (tmp_path / "other.html").write_text("Another page")
+    page.goto((tmp_path / "other.html").as_uri())
+    page.go_back()
+    frame = page.frames[-1]
+    assert (frame.get_by_role("slider").input_value() == stop) == (len(names(frame, ".edge")) == 5)
+
+
+def test_example_words_stand_under_their_spans(show):
+    spans = {"first": [" Ann", " Eve"], "unused": ["", "<b>"], "last": [" met", " saw"], "end": [" to"] * 2}
+    view = views.circuit(CIRCUIT, task=DrawnTask(spans))
+    page = show(view)
+    words = page.locator(".words").all()[:4]
+    assert [each.text_content() for each in words] == ["“Eve”", "“<b>”", "“saw”", "“to”"]
+    name, example = page.locator(".column", has_text="last").first.bounding_box(), words[2].bounding_box()
+    assert name["y"] < example["y"]
+    assert name["x"] + name["width"] / 2 == pytest.approx(example["x"] + example["width"] / 2, abs=1)
+    assert "“Eve”" in view.picture()
+    for other in (DrawnTask({"first": [" Ann"]}), "ioi"):
+        with pytest.raises(InputError, match="needs the circuit's spans: first, unused"):
+            views.circuit(CIRCUIT, task=other)
+
+
+def test_a_node_counts_the_edges_that_are_drawn(show):
+    page = show(views.circuit(CIRCUIT, edges=1))
+    for key, expected in [("Home", "1 edge drawn in"), ("End", "2 edges drawn in")]:
+        page.get_by_role("slider").press(key)
+        named(page, "logits@end").hover()
+        assert expected in page.inner_text(".tooltip")
+        assert len(names(page, ".edge.lit")) == int(expected[0])
+
+
+@pytest.mark.parametrize("spans", [CIRCUIT.spans, None])
+def test_on_a_phone_the_plot_fits_and_a_tap_puts_details_under_it(phone, tmp_path, spans):
+    drawn = CIRCUIT if spans else DrawnCircuit({f"a9.h{head}->logits": head + 1 for head in range(12)})
+    page = phone.open(views.circuit(drawn).save(tmp_path / "view.html"))
+    assert page.eval_on_selector(".stage", "it => it.scrollWidth - it.clientWidth") == 0
+    named(page, "a9.h9@end" if spans else "a9.h9").tap()
+    plot, details = page.locator(".plot").bounding_box(), page.locator(".tooltip").bounding_box()
+    assert "a9.h9->logits" in page.inner_text(".tooltip")
+    assert plot["y"] + plot["height"] <= details["y"] <= 844 - details["height"]
+    assert phone.errors == []
 
 
 def test_layers_go_up_and_spans_across(show):
@@ -146,14 +218,10 @@ def test_clicking_follows_the_flow_of_information(show):
     assert isolated(page) == set(SCORES)
 
     named(page, "m1@last").click()
-    page.get_by_role("slider").press("ArrowLeft")  # hides the query edge, but the path is still there
-    assert isolated(page) == {"m1->a5.h5<q>@last", *onward}
+    page.get_by_role("slider").fill("7")  # the weakest edge stays, since the eighth needs it
+    assert isolated(page) == expected["m1@last"]
     page.keyboard.press("Escape")
-    assert len(isolated(page)) == len(SCORES) - 1
-
-    page.get_by_role("slider").fill("9")  # hides the path's link from `last` to `end`
-    named(page, "m2@last").click()
-    assert isolated(page) == {"m2->a5.h5<v>@last"}
+    assert isolated(page) == {*list(SCORES)[:8], "a5.h5<q>@first=>last"}
 
 
 def test_without_spans_paths_run_through_a_head(show):
@@ -173,15 +241,18 @@ def test_the_keyboard_reaches_and_selects_nodes(show):
     assert len(isolated(page)) == 4
 
 
-def test_the_export_carries_its_own_styles(show):
-    page = show(views.circuit(CIRCUIT, title="A title", edges=5))
-    colour = computed(named(page, "m11->logits@end"), "stroke")
-    picture = export(page)
+def test_the_export_carries_its_own_styles_its_legend_and_its_caption(show):
+    figure = "<figure><figcaption>What the page says.</figcaption>"
+    page = show(views.circuit(CIRCUIT, title="A title", edges=5), page=figure)
+    colour = computed(named(page.frames[1], "m11->logits@end"), "stroke")
+    picture = export(page, page.frames[1])
     paths = {path.get("data-name"): path for path in picture.iter(f"{SVG}path") if path.get("data-name")}
     assert picture.tag == f"{SVG}svg"
-    assert set(paths) == set(list(SCORES)[:5])
+    assert set(paths) == {*MAIN_PATH, "m11->logits@end"}
     assert (paths["m11->logits@end"].get("stroke"), paths["m11->logits@end"].get("fill")) == (colour, "none")
-    assert {"A title", "query", "first", "9.9"} <= {text.text for text in picture.iter(f"{SVG}text")}
+    texts = [text.text for text in picture.iter(f"{SVG}text")]
+    assert {"A title", "query", "strongest path", "first", "9.9", "What the page says."} <= set(texts)
+    assert texts[-1].startswith("Strongest 5 of 14 edges, and 2 to connect them. Information flows")
 
 
 @pytest.mark.parametrize(
@@ -219,7 +290,7 @@ def test_views_on_a_page_are_independent_and_fit_their_frames(show):
     assert not any(note.is_visible() for note in page.locator(".circuitbook-view p").all())
     first.get_by_role("slider").press("Home")
     first.wait_for_function("innerHeight === Math.ceil(document.body.getBoundingClientRect().height)")
-    assert (len(names(first, ".edge")), len(names(second, ".edge"))) == (1, len(SCORES))
+    assert (len(names(first, ".edge")), len(names(second, ".edge"))) == (len(MAIN_PATH), len(SCORES))
     assert first.evaluate("innerHeight") < second.evaluate("innerHeight")
 
 
@@ -262,7 +333,8 @@ def test_nothing_overlaps_among_hundreds_of_edges(show, tab, spans, width):
 
 def test_row_labels_stay_in_sight_while_the_plot_scrolls(show, tab):
     tab.page.set_viewport_size({"width": 380, "height": 900})
-    page = show(views.circuit(CIRCUIT))
+    page = show(views.circuit(crowded(100, tuple("abcdefghijkl"))))
+    page.eval_on_selector(".stage", "it => { it.scrollLeft = 100 }")
     page.wait_for_function("document.querySelector('.stage').scrollLeft > 50")
     page.wait_for_function("document.querySelector('.row').getBoundingClientRect().left >= 10")
     assert "translate:" not in ElementTree.tostring(export(page), "unicode")
@@ -278,7 +350,7 @@ def test_scores_without_a_sign_are_not_said_to_help(show, reading, signed):
 
 def test_a_huge_circuit_is_cut_and_says_so(show):
     view = views.circuit(crowded(5000, ("first", "last")))
-    assert len(view._repr_html_()) < 200_000
+    assert len(view._repr_html_()) < 250_000
     page = show(view)
     assert page.inner_text(".counter") == "strongest 100 of 5,000 edges"
     assert "only the top 2,000 edges" in page.inner_text(".status")

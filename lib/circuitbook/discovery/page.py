@@ -46,7 +46,7 @@ def render(found: "Discovery", images: Mapping[str, bytes], out: str) -> str:
             " to ", "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}", regex=True
         ),
         grouped=found.results["groups_to_judge"] > 0,
-        view=Markup(views.circuit(found.circuit, edges=60)._repr_html_()),
+        view=Markup(views.circuit(found.circuit, edges=30, task=plan.task)._repr_html_()),
         images={name: base64.b64encode(image).decode("ascii") for name, image in images.items()},
         alt=figures.ALT,
         resamples=stability.RESAMPLES,

@@ -63,6 +63,7 @@ def _in_order_of_name(found: re.Match[str]) -> str:
             edges = data["edges"] | {
                 end: [names[i] for i in data["edges"][end]] for end in ("source", "target")
             }
+            edges.pop("needed", None)  # it counts ranks
             data["edges"] = sorted(zip(*edges.values(), strict=True), key=lambda edge: edge[0])
             data["nodes"].sort(key=lambda node: node["name"])
     except (ValueError, KeyError, TypeError):  # not one of our views

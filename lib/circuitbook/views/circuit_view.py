@@ -8,11 +8,12 @@ from circuitbook.views.drawing import ASSETS, counted, first_shown, rounded, ton
 from circuitbook.views.embedding import View
 from circuitbook.views.graph_picture import graph_picture
 from circuitbook.views.palette import HELPS, HURTS, NEUTRAL
+from circuitbook.views.paths import whole_paths
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from circuitbook import Circuit
+    from circuitbook import Circuit, Task
 
 MAX_EDGES = 2000  # more cannot be read, and would swell the notebook
 
@@ -39,13 +40,17 @@ _KINDS = {
 Place = tuple[str, str]  # a component's name, and its span
 
 
-def circuit(circuit: "Circuit", *, title: str | None = None, edges: int | None = None) -> View:
+def circuit(
+    circuit: "Circuit", *, title: str | None = None, edges: int | None = None, task: "Task | None" = None
+) -> View:
     """Draw a circuit with its layers up, and its spans (or else its heads) across.
 
     Args:
         circuit: as from `scores.top(300)` or `cb.load_circuit(path)`.
         title: a heading above the view.
-        edges: how many of the strongest edges show at first. The view's slider changes it.
+        edges: how many of the strongest edges show at first. The view's slider changes it. The weaker
+            edges that connect them to the input and the logits show too.
+        task: prompts with the circuit's spans. The words of one of them stand under the spans' names.
     """
     if not all(hasattr(circuit, name) for name in ("to_frame", "spans", "graph", "size")):
         raise InputError(
@@ -54,8 +59,10 @@ def circuit(circuit: "Circuit", *, title: str | None = None, edges: int | None =
         )
     first = first_shown(edges)
     frame = circuit.to_frame(limit=MAX_EDGES)
-    data = circuit_data(circuit, frame)
+    data = circuit_data(circuit, frame, task)
+    data["edges"]["needed"], path = whole_paths(data)
     data |= {
+        "path": [data["edges"]["name"][edge] for edge in path],
         "shown": min(first, len(frame)),
         "total": len(circuit),
         "empty": "This circuit has no edges.",
@@ -69,16 +76,19 @@ def circuit(circuit: "Circuit", *, title: str | None = None, edges: int | None =
     return View(summary, title, data, ASSETS, picture=partial(graph_picture, data, title))
 
 
-def circuit_data(circuit: "Circuit", frame: "pd.DataFrame") -> dict[str, Any]:
+def circuit_data(circuit: "Circuit", frame: "pd.DataFrame", task: "Task | None" = None) -> dict[str, Any]:
     """The drawing of some of a circuit's edges, given as rows of its frame."""
     links, spans = list(frame.itertuples(index=False)), circuit.spans
     n_layers, n_heads = circuit.graph.n_layers, circuit.graph.n_heads
     rows = ["input", *(f"{part} {layer}" for layer in range(n_layers) for part in ("attn", "MLP")), "logits"]
     if spans is None:  # the MLPs, the input and the logits form a spine between the heads
         columns = [f"h{head}" for head in range(n_heads)]
-        columns.insert(n_heads // 2, "")
+        columns.insert(half := n_heads // 2, "")
+        into = [0] * half + [1] + [2] * (n_heads - half)
+        more: dict[str, Any] = {"merged": {"columns": ["", "", ""], "into": into}}
     else:
         columns = list(spans)
+        more = {} if task is None else {"examples": example_words(task, spans)}
 
     ends = [_ends(link, positional=spans is not None) for link in links]
     places = sorted({place for edge in ends for place, _ in edge}, key=lambda p: (_head_of(p[0]), p))
@@ -109,6 +119,7 @@ def circuit_data(circuit: "Circuit", frame: "pd.DataFrame") -> dict[str, Any]:
     return {
         "rows": rows,
         "columns": columns,
+        **more,
         "hint": "Information flows up." if spans is None else "Information flows up and to the right.",
         "kinds": _KINDS,
         "tones": _TONES,
@@ -126,6 +137,17 @@ def circuit_data(circuit: "Circuit", frame: "pd.DataFrame") -> dict[str, Any]:
             "note": [_note(link) for link in links],
         },
     }
+
+
+def example_words(task: "Task", spans: tuple[str, ...]) -> list[str]:
+    """The text of each span, in the first of the prompts that leave fewest of them empty."""
+    if not hasattr(task, "to_frame") or not set(spans) <= set(getattr(task, "spans", ())):
+        raise InputError(
+            f"task gives the example words, so it needs the circuit's spans: {', '.join(spans)}. "
+            "Pass the task that the circuit was found on, or leave it out."
+        )
+    texts = task[:100].to_frame()[[f"span:{span}" for span in spans]]
+    return texts.iloc[texts.eq("").sum(axis="columns").argmin()].tolist()
 
 
 def _ends(link: Any, positional: bool) -> tuple[tuple[Place, str], tuple[Place, str]]:

@@ -15,7 +15,8 @@ ASSETS = (
     "graph_routes.js",
     "graph_drawing.js",
     "graph_export.js",
-    "graph_tooltip.js",
+    "graph_details.js",
+    "graph_controls.js",
     "graph_interaction.js",
 )
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from circuitbook.views.drawing import counted
+from circuitbook.views.palette import MARKER
 from circuitbook.views.svg import FONT, LIGHT, Element, element, shorten, text_width, wrap
 
 WIDTH = 620  # at the width of a paper's page, the text is then about 8 points
@@ -43,7 +44,8 @@ class _Box:
 def graph_picture(data: Data, title: str | None) -> str:
     held = [dict(zip(data["edges"], row, strict=True)) for row in zip(*data["edges"].values(), strict=True)]
     level = data["levels"]["first"] if "levels" in data else 0
-    edges = [edge for edge in held[: data["shown"]] if edge.get("level", 0) >= level]
+    chosen = [edge for rank, edge in enumerate(held, 1) if edge.get("needed", rank) <= data["shown"]]
+    edges = [edge for edge in chosen if edge.get("level", 0) >= level]
     strongest = max((abs(edge["score"] or 0) for edge in held), default=0)
     plot, width, height = _plot(data, edges, strongest) if edges else ([], WIDTH, 0)
 
@@ -87,8 +89,11 @@ def _caption(data: Data, drawn: int, strongest: float) -> str:
     if "levels" in data:
         levels = data["levels"]
         return f"{levels['steps'][levels['first']]}. Showing {drawn:,} of them. {data['hint']}"
-    part = "" if drawn == total else f"The {'strongest' if strongest else 'first'} {drawn:,} of "
-    return f"{part}{counted(total, 'edge')}. {data['hint']}"
+    if drawn == total:
+        return f"{counted(total, 'edge')}. {data['hint']}"
+    part = f"The {'strongest' if strongest else 'first'} {data['shown']:,} of {counted(total, 'edge')}"
+    more = f", and {drawn - data['shown']:,} to connect them" * (drawn > data["shown"])
+    return f"{part}{more}. {data['hint']}"
 
 
 def _plot(data: Data, edges: list[Data], strongest: float) -> tuple[list[Element], float, float]:
@@ -105,7 +110,14 @@ def _plot(data: Data, edges: list[Data], strongest: float) -> tuple[list[Element
     rows = sorted({box.node["row"] for box in boxes.values()}, reverse=True)
     left = max(text_width(data["rows"][row], LABEL) for row in rows) + 8
     labels = [shorten(label, LABEL, 200, bold=True) for label in data["columns"]]
-    label_widths = [text_width(label, LABEL, bold=True) + 6 for label in labels]
+    examples = [
+        words and f"“{shorten(' '.join(words.split()), LABEL, 120)}”"
+        for words in data.get("examples", [""] * len(labels))
+    ]
+    label_widths = [
+        max(text_width(label, LABEL, bold=True), text_width(words, LABEL)) + 6
+        for label, words in zip(labels, examples, strict=True)
+    ]
     traffic = np.bincount([boxes[end].node["column"] for end in ends], minlength=len(columns)).tolist()
     widths, per_line = _size_columns(columns, label_widths, traffic, WIDTH - left)
     xs = (left + np.cumsum([0, *widths])).tolist()
@@ -129,18 +141,28 @@ def _plot(data: Data, edges: list[Data], strongest: float) -> tuple[list[Element
         bottom += height
 
     footer = 14.0
-    for label, needed, cells_here, x, width in zip(labels, label_widths, columns, xs, widths, strict=False):
+    for at, (label, words, x, width) in enumerate(zip(labels, examples, xs, widths, strict=False)):
         parts.append(element("rect", x=x + 1, width=width - 2, height=bottom, fill=LIGHT["band"]))
-        middle, style = x + width / 2, {"font_weight": "bold"} if cells_here else {"colour": "muted"}
-        if needed <= width:
+        middle, style = x + width / 2, {"font_weight": "bold"} if columns[at] else {"colour": "muted"}
+        if label_widths[at] <= width:
             parts.append(_text(label, middle, bottom + 14, text_anchor="middle", **style))
+            if words:
+                parts.append(_text(words, middle, bottom + 28, "muted", text_anchor="middle"))
+                footer = max(footer, 28)
         else:
-            turn = f"translate({middle + 4:.1f} {bottom + 5:.1f}) rotate(-90)"
+            turn, label = (
+                f"translate({middle + 4:.1f} {bottom + 5:.1f}) rotate(-90)",
+                f"{label} {words}".strip(),
+            )
             parts.append(_text(label, 0, 0, text_anchor="end", transform=turn, **style))
-            footer = max(footer, needed)
+            footer = max(footer, text_width(label, LABEL, bold=True) + 6)
 
     curves = _curves(data, edges, boxes, xs, bottom)
     strokes = [_edge(data, *pair, strongest) for pair in zip(edges, curves, strict=True)]
+    path = data.get("path", [])
+    parts += [
+        _halo(_path_data(curve)) for edge, curve in zip(edges, curves, strict=True) if edge["name"] in path
+    ]
     parts += reversed(strokes)  # the strongest on top
     parts += [_node(data, box) for box in boxes.values()]
     return parts, xs[-1], bottom + footer + 12
@@ -232,9 +254,8 @@ def _edge(data: Data, edge: Data, curve: list[Point], strongest: float) -> Eleme
     # The square root keeps weak edges visible beside one that is a hundred times stronger.
     strength = 0.15 if edge["score"] is None else math.sqrt(abs(edge["score"]) / (strongest or 1))
     faintest = 0.7 if "levels" in data or not strongest else 0.3
-    start, *rest = (f"{x:.1f},{y:.1f}" for x, y in curve)
     return _stroke(
-        f"M{start}C{' '.join(rest)}",
+        _path_data(curve),
         data["tones"][edge["tone"]]["light"],
         _thickness(strength),
         data["channels"][edge["channel"]]["dash"],
@@ -242,6 +263,15 @@ def _edge(data: Data, edge: Data, curve: list[Point], strongest: float) -> Eleme
         class_="edge",
         data_name=edge["name"],
     )
+
+
+def _path_data(curve: list[Point]) -> str:
+    start, *rest = (f"{x:.1f},{y:.1f}" for x, y in curve)
+    return f"M{start}C{' '.join(rest)}"
+
+
+def _halo(path: str) -> Element:
+    return _stroke(path, MARKER, 11, stroke_linecap="round", stroke_opacity=0.75)
 
 
 def _node(data: Data, box: _Box) -> Element:
@@ -267,6 +297,7 @@ def _legend(data: Data, edges: list[Data], strongest: float) -> list[list[tuple[
     line, ink, sign = "M-11,0H11", LIGHT["ink"], "" if data.get("unsigned") else "±"
     scale = [(1, f"score {sign}"), (0.1, sign), (0.01, sign)] if edges and strongest else []
     groups = [
+        [(_halo("M-7,0H7"), "strongest path")] if data.get("path") else [],
         [(_stroke(line, tone["light"], 3), tone["label"]) for tone in used("tone", edges)],
         [(_stroke(line, ink, 1.8, each["dash"]), each["label"]) for each in used("channel", edges)],
         [

@@ -3,6 +3,7 @@
 HELPS = "#0072b2"
 HURTS = "#d55e00"
 NEUTRAL = "#767f8a"
+MARKER = "#f0e442"  # behind what the reader should look at
 
 TIERS = {"core": HELPS, "contingent": "#e69f00", "noise": NEUTRAL}
 

@@ -23,14 +23,23 @@ function followTheme() {
   observer.observe(hostPage.body, { attributes: true });
 }
 
+function fitFrame() {
+  const { height } = document.body.getBoundingClientRect();
+  if (window.frameElement) window.frameElement.style.height = `${Math.ceil(height)}px`;
+}
+
 /** Put the view in place of the note that asks the reader to run the cell. */
 function reveal() {
   const frame = window.frameElement;
   if (!frame) return;
-  const fit = () => (frame.style.height = `${Math.ceil(document.body.getBoundingClientRect().height)}px`);
-  fit();
-  new ResizeObserver(fit).observe(document.body);
+  fitFrame();
+  new ResizeObserver(fitFrame).observe(document.body);
   if (frame.previousElementSibling) frame.previousElementSibling.style.display = "none";
+}
+
+/** The caption that the page gives this view, if any. */
+function pageCaption() {
+  return window.frameElement?.closest("figure")?.querySelector("figcaption")?.textContent.trim();
 }
 
 document.documentElement.classList.toggle("embedded", Boolean(hostPage));

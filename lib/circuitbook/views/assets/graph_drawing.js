@@ -23,14 +23,18 @@ function strokeAttributes(dash, width) {
   };
 }
 
-function drawEdge(graph, { edge, curve }) {
+function pathData(curve) {
   const [start, ...rest] = curve.map(({ x, y }) => `${round(x)},${round(y)}`);
+  return `M${start}C${rest.join(" ")}`;
+}
+
+function drawEdge(graph, { edge, curve }) {
   const faintest = graph.levels ? 0.7 : 0.3; // edges of low levels are weak, and their colours must show
   const opacity = edge.score === null ? 0.8 : Math.min(0.92, faintest + 1.1 * edge.strength);
   return svg("path", {
     class: "edge toned",
     "data-name": edge.name,
-    d: `M${start}C${rest.join(" ")}`,
+    d: pathData(curve),
     style: `${toneStyle(graph.tones[edge.tone])}; --opacity: ${opacity.toFixed(2)}`,
     ...strokeAttributes(graph.channels[edge.channel].dash, strokeWidth(edge.strength)),
   });
@@ -51,37 +55,35 @@ function drawNode(graph, { node, x, y, width }) {
       transform: `translate(${round(x)} ${round(y)})`,
       role: "button",
       tabindex: -1,
-      "aria-label": node.name,
+      "aria-label": inWords(node),
     },
     drawShape(shape, width, NODE.height),
-    svg("text", { y: 3.5, "text-anchor": "middle", "font-size": NODE.font }, node.label),
+    svg("text", { y: 4, "text-anchor": "middle", "font-size": NODE.font }, node.label),
   );
 }
 
-/** A column's label above the plot and below it, since the plot may be taller than the screen. */
-function drawColumnLabels(column, plot) {
-  const middle = column.x + column.width / 2;
-  const label = (x, y, turn, anchor) =>
-    svg(
-      "text",
-      {
-        class: column.cells.length ? "column" : "column unused",
-        transform: `translate(${round(x)} ${round(y)}) rotate(${turn})`,
-        "text-anchor": anchor,
-      },
-      column.label,
-      ...(column.label === column.name ? [] : [svg("title", {}, column.name)]),
-    );
-  return column.upright
-    ? [label(middle + 4, plot.top - 5, -90, "start"), label(middle + 4, plot.bottom + 5, -90, "end")]
-    : [label(middle, plot.top - 7, 0, "middle"), label(middle, plot.bottom + 15, 0, "middle")];
+/** A column's name and example words, below the plot or, since it may be taller than the screen, above. */
+function drawColumnLabel({ x, width, name, label, words, upright, cells }, plot, below) {
+  const kind = cells.length ? "column" : "column unused";
+  const whole = label === name ? [] : [svg("title", {}, name)];
+  const middle = x + width / 2;
+  if (upright) {
+    const transform = `translate(${round(middle + 4)} ${below ? plot.bottom + 5 : plot.top - 5}) rotate(-90)`;
+    const example = words ? [svg("tspan", { class: "words", dx: 4 }, words)] : [];
+    const place = { transform, "text-anchor": below ? "end" : "start" };
+    return [svg("text", place, svg("tspan", { class: kind }, label, ...whole), ...example)];
+  }
+  const y = below ? plot.bottom + 15 : plot.top - (words ? 21 : 7);
+  const line = (attributes, ...text) => svg("text", { x: middle, "text-anchor": "middle", ...attributes }, ...text);
+  return [line({ class: kind, y }, label, ...whole), ...(words ? [line({ class: "words", y: y + 14 }, words)] : [])];
 }
 
-function drawColumns({ columns, plot }) {
+function drawColumns({ columns, plot, labelledTwice }) {
   const height = plot.bottom - plot.top;
   const band = ({ x, width }) =>
     svg("rect", { class: "band", x: x + 1, y: plot.top, width: width - 2, height });
-  return svg("g", {}, ...columns.map(band), ...columns.flatMap((column) => drawColumnLabels(column, plot)));
+  const labels = (below) => columns.flatMap((column) => drawColumnLabel(column, plot, below));
+  return svg("g", {}, ...columns.map(band), ...labels(true), ...(labelledTwice ? labels(false) : []));
 }
 
 /** On a strip of their own, which stays in sight while the plot scrolls sideways under it. */
@@ -100,6 +102,7 @@ function drawPlot(graph, layout, routes) {
   const boxes = [...layout.boxes.values()].filter((box) => ends.has(box.node));
   const nodes = new Map(boxes.map((box) => [box.node, drawNode(graph, box)]));
   const rowLabels = drawRowLabels(layout);
+  const onPath = routes.filter(({ edge }) => graph.path.includes(edge));
   const root = canvas(
     {
       class: "plot",
@@ -109,6 +112,7 @@ function drawPlot(graph, layout, routes) {
       "aria-label": document.title,
     },
     drawColumns(layout),
+    svg("g", {}, ...onPath.map(({ curve }) => svg("path", { class: "halo", d: pathData(curve) }))),
     svg("g", {}, ...edges.values()),
     svg("g", {}, ...nodes.values()),
     rowLabels,
@@ -129,6 +133,7 @@ function legendGroups(graph) {
     `${graph.unsigned ? "" : "±"}${Number((graph.strongest * share).toPrecision(2))}`,
   ];
   return [
+    graph.path.length ? [[svg("path", { class: "halo", d: "M-7,0H7" }), "strongest path"]] : [],
     used(graph.tones, graph.edges, "tone").map((tone) => [
       line("solid", 3, { class: "key toned", style: toneStyle(tone) }),
       tone.label,

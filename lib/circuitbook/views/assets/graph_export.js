@@ -1,6 +1,6 @@
 // Saves what is on screen as an SVG file that needs no style sheet, for papers and slides.
 
-const EXPORT_MARGIN = 12;
+const EXPORT = { margin: 12, narrowest: 540 };
 const PAINT = ["fill", "stroke", "stroke-width", "stroke-dasharray", "stroke-opacity", "opacity"];
 const PAGE_ONLY = ["style", "tabindex", "role", "aria-pressed"];
 
@@ -10,32 +10,41 @@ function withOwnStyles(original) {
   const copies = copy.querySelectorAll("*");
   original.querySelectorAll("*").forEach((element, index) => {
     const style = getComputedStyle(element);
-    const properties = element.tagName === "text" ? ["fill", "font-weight"] : PAINT;
+    const properties = ["text", "tspan"].includes(element.tagName) ? ["fill", "font-weight"] : PAINT;
     for (const name of properties) copies[index].setAttribute(name, style.getPropertyValue(name));
     for (const name of PAGE_ONLY) copies[index].removeAttribute(name);
   });
   return copy;
 }
 
-function standAloneSvg(graph, plot, caption) {
-  const width = Math.max(plot.width.baseVal.value, MIN_PLOT_WIDTH);
-  const title = [document.querySelector("h1")?.textContent, caption].filter(Boolean).join(" · ");
-  const legend = document.body.appendChild(drawLegend(graph, width)); // styles are computed only on the page
-  const parts = [legend, plot].map(withOwnStyles);
-  legend.remove();
+function drawParagraph(text, width, size, weight) {
+  const lines = [""];
+  for (const word of text.split(/\s+/)) {
+    const longer = `${lines.at(-1)} ${word}`.trim();
+    if (textWidth(longer, size, weight) <= width) lines[lines.length - 1] = longer;
+    else lines.push(shorten(word, size, width, weight));
+  }
+  const font = { "font-size": size, "font-weight": weight };
+  const line = (words, number) => svg("text", { y: (number + 0.9) * 1.3 * size, ...font }, words);
+  return canvas({ width, height: (lines.length + 0.4) * 1.3 * size }, ...lines.map(line));
+}
 
-  let y = EXPORT_MARGIN + (title ? 24 : 0);
+/** The title, the plot, its legend and its caption, one under another. */
+function standAloneSvg(graph, plot, caption) {
+  const width = Math.max(plot.width.baseVal.value, EXPORT.narrowest);
+  const paragraphs = (texts, ...font) => texts.filter(Boolean).map((text) => drawParagraph(text, width, ...font));
+  const above = paragraphs([document.querySelector("h1")?.textContent], 15, "bold");
+  const below = [drawLegend(graph, width), ...paragraphs([pageCaption(), caption], LABEL.font, "normal")];
+  const offStage = document.body.appendChild(html("div", {}, ...above, ...below)); // styles need a page
+  const parts = [...above, plot, ...below].map(withOwnStyles);
+  offStage.remove();
+
+  let y = EXPORT.margin;
   for (const part of parts) {
-    fill(part, { x: EXPORT_MARGIN, y }, []);
+    fill(part, { x: EXPORT.margin, y }, []);
     y += Number(part.getAttribute("height")) + 4;
   }
-  const size = { width: width + 2 * EXPORT_MARGIN, height: y + EXPORT_MARGIN };
+  const size = { width: width + 2 * EXPORT.margin, height: y + EXPORT.margin };
   const { backgroundColor } = getComputedStyle(document.documentElement);
-  const picture = canvas(size, svg("rect", { ...size, fill: backgroundColor }), ...parts);
-  if (title) {
-    const font = { "font-size": 15, "font-weight": "bold", fill: getComputedStyle(document.body).color };
-    const place = { x: EXPORT_MARGIN, y: EXPORT_MARGIN + 14 };
-    picture.append(svg("text", { ...place, ...font }, shorten(title, 15, width, "bold")));
-  }
-  return picture;
+  return canvas(size, svg("rect", { ...size, fill: backgroundColor }), ...parts);
 }

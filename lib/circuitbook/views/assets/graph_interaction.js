@@ -1,45 +1,32 @@
-// The controls, the pointer and the keyboard.
+// The view as a whole: what the pointer and the keyboard do to it.
 
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+const sentences = (...texts) => texts.filter(Boolean).join(" ");
 
 class GraphView {
   constructor(graph, container) {
     this.graph = graph;
     this.selected = null;
     this.justClicked = null;
-    this.slider = html("input", { type: "range", min: 1, max: graph.edges.length, value: graph.shown });
-    this.counter = html("span", { class: "counter" });
-    this.exporter = html("button", { type: "button" }, "Export SVG");
+    const save = () => download(graph.file, standAloneSvg(graph, this.plot.root, this.captionText()));
+    this.controls = new GraphControls(graph, () => this.draw(), save);
     this.legend = html("div");
     this.status = html("p", { class: "status", role: "status" });
     this.stage = html("div", { class: "stage" });
     this.tooltip = html("div", { class: "tooltip", role: "tooltip", hidden: "" });
-    const slider = html("label", {}, html("span", {}, "Edges"), this.slider);
-    const toolbar = html("div", { class: "toolbar" }, slider, this.counter, this.exporter);
-    container.append(...this.levelControls(), toolbar, this.legend, this.status, this.stage, this.tooltip);
+    container.append(this.controls.element, this.stage, this.tooltip, this.status, this.legend);
     this.listen();
     this.resize();
   }
 
-  /** A second slider, for a graph whose edges have levels. It hides those below the level chosen. */
-  levelControls() {
-    const { levels } = this.graph;
-    if (!levels) return [];
-    this.level = html("input", { type: "range", min: 0, max: levels.steps.length - 1, value: levels.first });
-    this.levelText = html("span", { class: "counter level" });
-    this.level.addEventListener("input", () => this.draw());
-    const slider = html("label", {}, html("span", {}, levels.label), this.level);
-    return [html("div", { class: "toolbar" }, slider, this.levelText)];
-  }
-
   listen() {
     const { stage } = this;
-    this.slider.addEventListener("input", () => this.draw());
-    this.exporter.addEventListener("click", () =>
-      download(this.graph.file, standAloneSvg(this.graph, this.plot.root, this.levelText?.textContent)),
-    );
-    stage.addEventListener("pointermove", (event) => this.point(event));
-    stage.addEventListener("pointerleave", (event) => event.pointerType !== "touch" && this.unhover());
+    const unlessFinger = (action) => (event) => event.pointerType !== "touch" && action(event);
+    // Safari reports a tap's click as a mouse's.
+    stage.addEventListener("pointerdown", (event) => (this.pointerType = event.pointerType));
+    stage.addEventListener("pointermove", unlessFinger((event) => this.point(event)));
+    stage.addEventListener("pointerleave", unlessFinger(() => this.unhover()));
     stage.addEventListener("click", (event) => this.click(event));
     stage.addEventListener("focusin", (event) => this.focus(event.target));
     stage.addEventListener("focusout", () => this.unhover());
@@ -52,34 +39,31 @@ class GraphView {
   resize() {
     if (this.width === this.stage.clientWidth) return;
     this.width = this.stage.clientWidth;
-    this.legend.replaceChildren(drawLegend(this.graph, this.width || MIN_PLOT_WIDTH));
+    this.legend.replaceChildren(drawLegend(this.graph, this.width || NARROW));
     this.draw();
-    // On a narrow screen, start where the paths meet.
+    // If it does not fit, start where the paths meet.
     const top = [...this.layout.boxes.values()].find((box) => box.row === this.layout.rows[0]);
     this.stage.scrollLeft = top.x - this.width / 2;
   }
 
   draw() {
-    const { graph } = this;
-    const chosen = graph.edges.slice(0, this.slider.valueAsNumber);
-    const passes = (edge) => !this.level || edge.level >= this.level.valueAsNumber;
+    const { graph, controls } = this;
+    const chosen = controls.chosen();
+    const passes = (edge) => controls.passes(edge);
     // Edges below the level keep their room, so that nothing moves as the level does.
     this.edges = chosen.filter(passes);
     this.layout = layOut(graph, chosen, this.width);
     this.routes = routeEdges(graph, chosen, this.layout).filter(({ edge }) => passes(edge));
     // A hidden loop still joins its node's ports: the reader sees a path go in and come out.
-    const isLoop = (edge) => edge.source === edge.target;
-    this.open = graph.edges.filter((edge) => passes(edge) && (edge.rank < chosen.length || isLoop(edge)));
+    const loops = graph.edges.filter((edge) => edge.source === edge.target && passes(edge));
+    this.open = [...new Set([...this.edges, ...loops])];
     this.plot = drawPlot(graph, this.layout, this.routes);
+    for (const node of controls.group?.nodes ?? []) this.plot.nodes.get(node)?.classList.add("member");
     this.stage.replaceChildren(this.plot.root);
     this.stage.style.scrollPaddingLeft = `${this.layout.plot.left}px`; // focus never lands under the labels
     this.pinRowLabels();
     this.setTabStop(this.edges[0]?.source);
-    this.counter.textContent = this.countText();
-    if (this.level) {
-      this.levelText.textContent = graph.levels.steps[this.level.valueAsNumber];
-      this.level.setAttribute("aria-valuetext", this.levelText.textContent);
-    }
+    controls.report(this.edges.length);
     this.unhover();
     this.select(this.plot.nodes.has(this.selected) ? this.selected : null);
   }
@@ -88,28 +72,31 @@ class GraphView {
     this.plot.rowLabels.style.translate = `${this.stage.scrollLeft}px`;
   }
 
-  countText() {
-    const { total, strongest } = this.graph;
-    const shown = this.edges.length;
-    if (this.level) return `${count(shown, "edge")} drawn`;
-    if (shown === total) return total === 1 ? "1 edge" : `all ${count(total, "edge")}`;
-    return `${strongest ? "strongest" : "first"} ${shown.toLocaleString("en")} of ${count(total, "edge")}`;
+  selectionText() {
+    const share = `${this.active.length.toLocaleString("en")} of the ${count(this.edges.length, "edge")}`;
+    return `Paths through ${inWords(this.selected)}: ${share} shown.`;
   }
 
   statusText() {
-    const { edges, total } = this.graph;
-    if (this.selected) {
-      const share = `${this.active.length.toLocaleString("en")} of the ${count(this.edges.length, "edge")}`;
-      return `Paths through ${this.selected.name}: ${share} shown. Click it again or press Escape to clear.`;
-    }
-    return [
-      !this.level && edges.length < total && `This view holds only the top ${count(edges.length, "edge")}.`,
-      this.graph.hint,
-      "Hover for scores; click a node to isolate its paths.",
+    const { edges, total, levels, hint } = this.graph;
+    if (this.selected) return `${this.selectionText()} Choose it again or press Escape to clear.`;
+    return sentences(
       this.layout.width > this.width && "Scroll sideways for the rest.",
-    ]
-      .filter(Boolean)
-      .join(" ");
+      hint,
+      "Click or tap a node for its details and its paths.",
+      !levels && edges.length < total && `This view holds only the top ${count(edges.length, "edge")}.`,
+    );
+  }
+
+  captionText() {
+    const { levelText, counter, group } = this.controls;
+    return sentences(
+      levelText && `${levelText.textContent}.`,
+      `${counter.textContent.replace(/^./, (letter) => letter.toUpperCase())}.`,
+      this.selected && this.selectionText(),
+      group && `The group “${group.name}” is marked.`,
+      this.graph.hint,
+    );
   }
 
   /** Isolate a node's paths among the edges that show, or with null restore them all. */
@@ -124,6 +111,7 @@ class GraphView {
       element.classList.toggle("faded", Boolean(reached) && !reached.has(each));
       element.setAttribute("aria-pressed", each === node);
     }
+    this.plot.root.classList.toggle("isolating", Boolean(node));
     this.status.textContent = this.statusText();
   }
 
@@ -141,16 +129,16 @@ class GraphView {
     const node = this.nodeAt(event.target);
     if (node && node === this.justClicked) return this.unhover(); // the tooltip would cover its paths
     this.justClicked = null;
-    if (node) return this.hoverNode(node, event.clientX, event.clientY);
+    if (node) return this.hoverNode(node, event);
     const edge = this.edgeAt(event);
     if (!edge) return this.unhover();
     this.light((each) => each === edge);
-    showTooltip(this.tooltip, describeEdge(this.graph, edge), event.clientX, event.clientY);
+    showDetails(this.tooltip, describeEdge(this.graph, edge), event);
   }
 
-  hoverNode(node, x, y) {
+  hoverNode(node, event) {
     this.light((edge) => touches(edge, node), { dimOthers: true });
-    showTooltip(this.tooltip, describeNode(this.graph, node), x, y);
+    showDetails(this.tooltip, describeNode(this.graph, node, this.edges), event);
   }
 
   unhover() {
@@ -163,12 +151,19 @@ class GraphView {
     for (const [edge, element] of this.plot.edges) element.classList.toggle("lit", isLit(edge));
   }
 
-  click(event) {
-    const node = this.nodeAt(event.target);
+  click({ target, clientX, clientY }) {
+    const event = { target, clientX, clientY, pointerType: this.pointerType };
+    const node = this.nodeAt(target);
     if (node) this.toggle(node);
     else if (!this.edgeAt(event)) this.select(null);
-    this.justClicked = event.pointerType === "touch" ? null : node; // a finger has no other way to hover
+    const tapped = event.pointerType === "touch";
+    this.justClicked = tapped ? null : node; // a finger has no other way to hover
     this.point(event);
+    if (!tapped || this.tooltip.hidden) return;
+    // As much of the details as can be shown while the node stays in sight.
+    fitFrame();
+    this.tooltip.scrollIntoView({ block: "nearest", behavior: "instant" });
+    this.plot.nodes.get(node)?.scrollIntoView({ block: "nearest", behavior: "instant" });
   }
 
   toggle(node) {
@@ -180,7 +175,7 @@ class GraphView {
     if (!node) return;
     this.setTabStop(node);
     const { right, bottom } = element.getBoundingClientRect();
-    this.hoverNode(node, right - 10, bottom - 10);
+    this.hoverNode(node, { clientX: right - 10, clientY: bottom - 10, pointerType: this.pointerType });
   }
 
   /** The plot is one stop for Tab, and the arrows move within it. */

@@ -2,10 +2,10 @@
 // width it needs, and a crowded cell wraps onto more lines.
 
 const FONT = "Helvetica, Arial, sans-serif";
-const NODE = { height: 16, gap: 4, lineGap: 12, font: 10 };
-const COLUMN = { padding: 5, narrowest: 16, widestLabel: 60, mostSpare: 110 };
+const NODE = { height: 16, gap: 4, lineGap: 12, font: 11 };
+const COLUMN = { padding: 2, narrowest: 15, mostSpare: 110 };
 const LABEL = { font: 11, longest: 120 };
-const MIN_PLOT_WIDTH = 540; // a narrower screen scrolls sideways
+const NARROW = 480;
 
 const ruler = document.createElement("canvas").getContext("2d");
 
@@ -32,37 +32,42 @@ function lineWidth(line) {
   return sum(line.map((box) => box.width + NODE.gap)) - NODE.gap;
 }
 
-function neededWidth({ cells, perLine, labelWidth }) {
+function neededWidth({ cells, perLine }) {
   if (!cells.length) return COLUMN.narrowest;
   const lines = cells.flatMap((cell) => wrap(cell, perLine));
-  return Math.max(...lines.map(lineWidth), Math.min(labelWidth, COLUMN.widestLabel)) + 2 * COLUMN.padding;
+  return Math.max(...lines.map(lineWidth)) + 2 * COLUMN.padding;
 }
 
-function sizeColumns(labels, boxes, room) {
-  const inColumn = groupBy(boxes, (box) => box.node.column);
+function sizeColumns({ columns: labels, examples = [] }, boxes, available) {
+  const inColumn = groupBy(boxes, (box) => box.columnIndex);
   const columns = labels.map((name, index) => {
     const cells = [...groupBy(inColumn.get(index) ?? [], (box) => box.node.row).values()];
     const label = shorten(name, LABEL.font, LABEL.longest, "bold");
     const perLine = Math.max(1, ...cells.map((cell) => cell.length));
     const traffic = sum(cells.flat().map((box) => box.degree));
-    const labelWidth = textWidth(label, LABEL.font, "bold");
-    const column = { name, label, labelWidth, cells, perLine, traffic };
-    return { ...column, width: neededWidth(column) };
+    const words = examples[index] ? `“${shorten(visible(examples[index]), LABEL.font, LABEL.longest)}”` : "";
+    const labelWidths = [textWidth(label, LABEL.font, "bold"), textWidth(words, LABEL.font)];
+    const column = { name, label, words, labelWidths, cells, perLine, traffic };
+    return { ...column, labelWidth: Math.max(...labelWidths), width: neededWidth(column) };
   });
+  // A plot that cannot fit scrolls sideways, and then need not be squeezed so tall.
+  const fits = sum(columns.map((column) => neededWidth({ ...column, perLine: 1 }))) <= available;
+  const [room, fewest] = fits ? [available, 1] : [Math.max(available, NARROW), 2];
   const spare = () => room - sum(columns.map((column) => column.width));
 
   // Narrow first the column that has the most room for its edges.
   const cost = (column) => column.traffic / (column.perLine - 1) ** 2;
   while (spare() < 0) {
-    const [crowded] = columns.filter((column) => column.perLine > 2).sort((a, b) => cost(a) - cost(b));
+    const [crowded] = columns.filter((column) => column.perLine > fewest).sort((a, b) => cost(a) - cost(b));
     if (!crowded) break;
     crowded.perLine -= 1;
     crowded.width = neededWidth(crowded);
   }
 
   // What is left goes first to labels that would have to stand on end, then to the edges.
-  const lack = (column) => column.labelWidth + 8 - column.width;
-  for (const column of columns.filter((each) => lack(each) > 0).sort((a, b) => lack(a) - lack(b))) {
+  const lack = (column) => column.labelWidth + 5 - column.width;
+  const usedFirst = (a, b) => !a.cells.length - !b.cells.length || lack(a) - lack(b);
+  for (const column of columns.filter((each) => lack(each) > 0).sort(usedFirst)) {
     if (lack(column) <= spare()) column.width += lack(column);
   }
   const share = Math.max(0, spare()) / sum(columns.map((column) => column.traffic));
@@ -91,10 +96,12 @@ function placeCell(cell, column, row) {
 /** The rows, the columns and a box for each node, whose x and y are its centre. */
 function layOut(graph, edges, available) {
   const ends = edges.flatMap((edge) => [edge.source, edge.target]).sort((a, b) => a.index - b.index);
+  const merged = available < NARROW && graph.merged;
   const boxes = [...groupBy(ends, (node) => node)].map(([node, { length }]) => ({
     node,
+    columnIndex: merged ? merged.into[node.column] : node.column,
     degree: length,
-    width: Math.max(24, Math.ceil(textWidth(node.label, NODE.font)) + 9),
+    width: Math.max(24, Math.ceil(textWidth(node.label, NODE.font)) + 8),
   }));
   const rows = [...new Set(boxes.map((box) => box.node.row))]
     .sort((a, b) => b - a)
@@ -102,7 +109,7 @@ function layOut(graph, edges, available) {
   const rowAt = new Map(rows.map((row) => [row.index, row]));
 
   const left = Math.ceil(Math.max(...rows.map((row) => textWidth(row.label, LABEL.font)))) + 10;
-  const columns = sizeColumns(graph.columns, boxes, Math.max(available, MIN_PLOT_WIDTH) - left);
+  const columns = sizeColumns(merged || graph, boxes, (available || NARROW) - left);
   let x = left;
   for (const column of columns) {
     column.x = x;
@@ -113,8 +120,11 @@ function layOut(graph, edges, available) {
     }
   }
 
-  const header = 10 + Math.max(12, ...columns.map((column) => (column.upright ? column.labelWidth : 0)));
-  const rowGap = clamp(760 / rows.length - NODE.height, 20, 44);
+  // A label on end has its name and its example words in one line.
+  const labelHeight = ({ upright, labelWidths, words }) => (upright ? sum(labelWidths) + 4 : words ? 26 : 12);
+  const footer = 10 + Math.max(...columns.map(labelHeight));
+  const header = available < NARROW ? 4 : footer;
+  const rowGap = clamp((available < NARROW ? 480 : 760) / rows.length - NODE.height, 18, 44);
   let y = header;
   for (const row of rows) {
     row.height = row.lines * (NODE.height + NODE.lineGap) - NODE.lineGap;
@@ -131,6 +141,7 @@ function layOut(graph, edges, available) {
     rowGap,
     plot: { left, right: x, top: header, bottom: y },
     width: Math.floor(x + 0.01),
-    height: Math.ceil(y + header),
+    height: Math.ceil(y + footer),
+    labelledTwice: header === footer,
   };
 }

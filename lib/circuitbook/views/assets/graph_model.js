@@ -6,6 +6,7 @@ function readGraph(data) {
   const edges = data.edges.name.map((_, rank) => {
     const edge = Object.fromEntries(fields.map((field) => [field, data.edges[field][rank]]));
     return {
+      needed: rank + 1,
       ...edge,
       rank,
       source: nodes[edge.source],
@@ -19,7 +20,9 @@ function readGraph(data) {
     // The square root keeps weak edges visible beside one that is a hundred times stronger.
     edge.strength = edge.score === null ? 0.15 : Math.sqrt(Math.abs(edge.score) / (strongest || 1));
   }
-  return { ...data, nodes, edges, strongest };
+  const groups = (data.groups ?? []).map((group) => ({ ...group, nodes: group.nodes.map((at) => nodes[at]) }));
+  const path = (data.path ?? []).map((name) => edges.find((edge) => edge.name === name));
+  return { ...data, nodes, edges, strongest, groups, path };
 }
 
 function groupBy(items, keyOf) {
