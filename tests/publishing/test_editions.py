@@ -10,10 +10,10 @@ import nbformat
 import pytest
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
-from tiny_books import cli, make_book, snapshot, write, write_notebook
+from tiny_books import PROJECT, cli, make_book, snapshot, write, write_notebook
 
 import circuitbook
-from circuitbook import InputError, views
+from circuitbook import InputError
 from circuitbook.publishing import Claim, claims, editions, site
 from circuitbook.publishing.handouts import handout
 from circuitbook.publishing.pages import api
@@ -132,9 +132,7 @@ def root(tmp_path_factory):
         "<details><summary>More</summary><figure><figcaption>A curve.</figcaption></figure></details>"
     )
     curve.outputs[0].metadata.circuitbook.name = "curve"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CIRCUITBOOK_STATIC", "../../_static")
-        attention = views.attention(["a"], [[1.0]])._repr_html_()
+    attention = (PROJECT / "tests/stored/v1/attention_output.html").read_text("utf-8")  # it links a script
     folded = f"<details><summary>Solution</summary>\n\n{SECRETS['prose']}\n\n</details>"
     add_cells(
         root / "notebooks/part/demo.ipynb",
@@ -243,7 +241,9 @@ def test_a_download_stands_alone_and_the_address_turns_on_colab(root):
     notebook = nbformat.read(path.parent / link, 4)
     nbformat.validate(notebook)
     assert f"%pip install git+{ADDRESS}@main" in notebook.cells[1].source
-    assert "_static" in path.read_text("utf-8") and "../_static" not in json.dumps(notebook)
+    assert "../../_static/circuitsvis.js" in path.read_text("utf-8")
+    assert (path.parent / "../../_static/circuitsvis.js").is_file()
+    assert "../_static" not in json.dumps(notebook)
     colab = "https://colab.research.google.com/github/OWNER/NAME/blob/main/notebooks/part/demo.ipynb"
     assert colab in path.read_text("utf-8")
 

@@ -186,5 +186,5 @@ def test_an_unknown_suffix_is_refused(suffix, tmp_path):
 @pytest.mark.parametrize("suffix", [".svg", ".pdf", ".png", ".jpg"])
 def test_a_view_with_no_picture_is_refused(suffix, tmp_path):
     with pytest.raises(InputError, match=r"interactive only\. End the name in \.html"):
-        views.attention(["a", "b"], np.eye(2)).save(tmp_path / "new" / f"view{suffix}")
+        replace(views.circuit(CIRCUIT), picture=None).save(tmp_path / "new" / f"view{suffix}")
     assert list(tmp_path.iterdir()) == []

@@ -1,33 +1,76 @@
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 from drawn_circuits import crowded
 
+from browser import chromium, tab  # noqa: F401
 from circuitbook import InputError, views
-from circuitbook.views.embedding import inline_static
+from circuitbook.views.embedding import inline_static, static_files
+
+# ruff: noqa: F811
+
+# As the first release stored it. It loads ../../_static/circuitsvis.js.
+OLD_OUTPUT = (Path(__file__).parents[1] / "stored" / "v1" / "attention_output.html").read_text("utf-8")
 
 
 def attention():
     return views.attention(["it's", '"<b>"'], np.eye(2), title="a & b")
 
 
-def test_inlining_gives_what_a_live_notebook_shows(monkeypatch):
+def open_output(tab, site, output):
+    page = site / "notebooks" / "part" / "page.html"
+    page.parent.mkdir(parents=True)
+    page.write_text(f"<!doctype html>{output}", "utf-8")
+    return tab.open(page)
+
+
+def assert_draws(tab):
+    tab.page.frames[1].locator("canvas").last.wait_for()
+    assert tab.page.get_by_text("Run this cell").is_hidden()
+    assert (tab.errors, tab.requests) == ([], [])
+
+
+def test_a_stored_attention_view_needs_no_static_folder(tab, tmp_path, monkeypatch):
+    monkeypatch.setenv("CIRCUITBOOK_STATIC", "../../_static")
+    output = attention()._repr_html_()
+    assert len(output) < 40_000
+    page = open_output(tab, tmp_path, output)
+    assert_draws(tab)
+    page.wait_for_function("document.querySelector('iframe').offsetHeight > 200")
+
+
+def test_an_old_output_shows_a_note_until_the_static_files_are_there(tab, tmp_path):
+    page = open_output(tab, tmp_path, OLD_OUTPUT)
+    assert page.get_by_text("Run this cell").is_visible()
+    (tmp_path / "_static").mkdir()
+    for name, source in static_files().items():
+        shutil.copy(source, tmp_path / "_static" / name)
+    page.reload()
+    assert_draws(tab)
+
+
+def test_an_old_output_needs_no_static_folder_once_it_is_inlined(tab, tmp_path):
+    rewritten = str(BeautifulSoup(OLD_OUTPUT, "html.parser"))  # as nbconvert does
+    open_output(tab, tmp_path, inline_static(rewritten))
+    assert_draws(tab)
+
+
+def test_a_library_is_linked_in_a_stored_output_and_inlined_elsewhere(monkeypatch, tmp_path):
+    view = replace(attention(), libraries=tuple(static_files()))
     monkeypatch.delenv("CIRCUITBOOK_STATIC", raising=False)
-    live = attention()._repr_html_()
+    live = view._repr_html_()
     monkeypatch.setenv("CIRCUITBOOK_STATIC", "../../_static/")
-    stored = attention()._repr_html_()
+    stored = view._repr_html_()
     assert '"../../_static/circuitsvis.js"' in stored
     assert inline_static(stored) == live
     assert inline_static(live) == live
-
-    rewritten = str(BeautifulSoup(stored, "html.parser"))  # as nbconvert does
-    sources = [
-        BeautifulSoup(page, "html.parser").iframe["srcdoc"] for page in (inline_static(rewritten), live)
-    ]
-    assert sources[0] == sources[1]
+    assert "_static/" not in view.save(tmp_path / "view.html").read_text("utf-8")
 
 
 def test_inlining_leaves_everything_else_alone():

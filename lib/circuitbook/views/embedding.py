@@ -18,7 +18,6 @@ from circuitbook.errors import InputError
 from circuitbook.storage import PathLike, write_atomically
 
 STATIC_VARIABLE = "CIRCUITBOOK_STATIC"
-CIRCUITSVIS = "circuitsvis.js"
 
 _PICTURES = (".svg", ".pdf", ".png")
 _OTHER_FORMATS = (".jpg", ".jpeg", ".gif", ".webp", ".tif", ".tiff", ".eps", ".ps", ".docx", ".pptx")
@@ -95,11 +94,14 @@ class View:
 
 
 def static_files() -> dict[str, Path]:
-    """The scripts that views load from a built site: the name under `_static`, and the file to copy."""
+    """The scripts that outputs may load from a built site: the name under `_static`, and the file to copy.
+
+    No view of ours needs one. The attention views stored by the first release load circuitsvis.
+    """
     package = importlib.util.find_spec("circuitsvis")  # importing it would import torch
     if package is None or package.origin is None:
-        raise InputError("The attention view needs circuitsvis. Install it with `pip install circuitsvis`.")
-    return {CIRCUITSVIS: Path(package.origin).parent / "dist" / "cdn" / "iife.js"}
+        raise InputError("Older attention views need circuitsvis. Install it with `pip install circuitsvis`.")
+    return {"circuitsvis.js": Path(package.origin).parent / "dist" / "cdn" / "iife.js"}
 
 
 def inline_static(page: str) -> str:
