@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from circuitbook.explanation.explain import explain
     from circuitbook.explanation.explanation import Explanation
     from circuitbook.graphs.attribution_graph import AttributionGraph
+    from circuitbook.graphs.descriptions import describe_features
     from circuitbook.graphs.files import load_graph
     from circuitbook.graphs.patching import patch_nodes
     from circuitbook.graphs.tracing import trace
@@ -61,6 +62,7 @@ __all__ = [
     "areas",
     "attribute",
     "consensus",
+    "describe_features",
     "direct_scores",
     "discover",
     "evaluate",
@@ -105,6 +107,7 @@ _HOMES = {
     "explanation.explain": ["explain"],
     "explanation.explanation": ["Explanation"],
     "graphs.attribution_graph": ["AttributionGraph"],
+    "graphs.descriptions": ["describe_features"],
     "graphs.files": ["load_graph"],
     "graphs.tracing": ["trace"],
     "graphs.patching": ["patch_nodes"],

@@ -182,6 +182,55 @@ def test_a_new_label_is_saved(load, tmp_path):
     assert "felines" in cb.load_graph(graph.save(tmp_path / "graph.json")).nodes["label"].tolist()
 
 
+def annotated(**params):
+    return theirs() | {"qParams": params}
+
+
+def labels_of(graph):
+    return {node.id: node.label for node in graph.nodes.itertuples() if node.kind == "feature" and node.label}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", [list, json.dumps], ids=["Neuronpedia", "circuit-tracer"])
+def test_labels_and_groups_from_a_viewer_are_read_and_survive(load, form, tmp_path):
+    clerps = [["0_2_1", "kittens"], ["2", "wider"], ["20", "dogs"], ["1_19", "pets"], ["9", "no feature"]]
+    supernodes = [["animals", "0_1_1", "0_5_1"], ["animals", "1_4_1", "gone"]]
+    content = annotated(clerps=form(clerps), supernodes=form(supernodes))
+    content["nodes"][-1]["clerp"] = '[Output "sat" or "sits"] Output " sat" (p=0.600)'
+    graph = load(content)
+    assert labels_of(graph) == {"0_1_1": "kittens", "0_5_1": "dogs", "1_4_1": "pets"}
+    assert graph.nodes["label"].iloc[-1] == " sat"
+    saved = json.loads(graph.save(tmp_path / "again.json").read_text())
+    assert {key: saved[key] for key in content} == content
+    for part in (graph.prune(0.5, 0.5), cb.consensus(graph, 3).core, cb.consensus([graph, graph]).union):
+        again = cb.load_graph(part.save(tmp_path / "part.json"))
+        assert again.groups == {"animals": ("0_1_1", "0_5_1"), "animals (2)": ("1_4_1", "gone")}
+        assert labels_of(again) == labels_of(part)
+
+
+def test_new_labels_and_groups_replace_those_from_a_viewer(load, tmp_path):
+    graph = load(annotated(clerps='[["2", "kittens"], ["20", "dogs"]]', pinnedIds="1_4_1,0_5_1"))
+    nodes = graph.nodes.replace({"label": {"kittens": "felines"}})
+    path = replace(graph, nodes=nodes, groups={"late": ["2_6_1", "1_4_1"]}).save(tmp_path / "graph.json")
+    assert labels_of(cb.load_graph(path)) == {"0_1_1": "felines", "0_5_1": "dogs"}
+    params = json.loads(path.read_text())["qParams"]
+    assert params["supernodes"] == [["late", "2_6_1", "1_4_1"]]
+    assert (params["pinnedIds"], params["clerps"]) == (["1_4_1", "0_5_1", "2_6_1"], '[["20", "dogs"]]')
+    with pytest.raises(cb.InputError, match="groups must map names to lists"):
+        replace(graph, groups={"late": "2_6_1"})
+
+
+@pytest.mark.parametrize("key", ["clerps", "supernodes"])
+@pytest.mark.parametrize(
+    "odd", [7, "[[cut", {"a": "b"}, [[]], [None], [["a", ["b"]]], [[True, "0_5_1"]]], ids=str
+)
+def test_odd_labels_and_groups_cost_only_themselves(load, key, odd, tmp_path):
+    with pytest.warns(cb.InputWarning, match=f"1 of the graph's labels and groups .* qParams.{key}"):
+        graph = load(annotated(**{key: odd}))
+    assert (len(graph), graph.groups, labels_of(graph)) == (11, {}, {"0_1_1": "cats"})
+    assert json.loads(graph.save(tmp_path / "graph.json").read_text())["qParams"] == {key: odd}
+
+
 def test_version_1_still_loads():
     graph = cb.load_graph(TESTS / "stored" / "v1" / "graph.json")
     assert (len(graph), graph.tokens) == (11, ("The", " cat"))
@@ -244,5 +293,10 @@ def test_published_graphs_load_and_are_saved_unchanged(tmp_path):
     for path in PUBLISHED.glob("*.json"):
         content, graph = json.loads(path.read_bytes()), cb.load_graph(path)
         assert (len(graph.nodes), len(graph)) == (len(content["nodes"]), len(content["links"]))
+        view = cb.views.graph(graph).data
+        groups = [
+            (each["name"], {view["nodes"][at]["name"] for at in each["nodes"]}) for each in view["groups"]
+        ]
+        assert groups == [(name, set(members)) for name, *members in content["qParams"]["supernodes"]]
         saved = json.loads(graph.save(tmp_path / path.name).read_bytes())
         assert {key: saved[key] for key in content} == content

@@ -30,12 +30,37 @@ def drawn(page):
 
 def test_a_graph_shows_its_most_influential_edges_and_keeps_text_as_text(show):
     hostile = "</script><b>x"
-    graph = replace(GRAPH, tokens=(hostile, " ", "\n"), nodes=GRAPH.nodes.assign(label=hostile))
+    nodes = GRAPH.nodes.assign(label=hostile, responds_to=hostile)
+    graph = replace(GRAPH, tokens=(hostile, " ", "\n"), nodes=nodes, groups={hostile: [*nodes["id"]]})
     page = show(cb.views.graph(graph, edges=40))
     assert drawn(page) == edges_of(GRAPH.to_frame(40))
     assert set(page.locator(".column").all_text_contents()) == {hostile, "␣", "⏎"}
     page.locator('[data-name="4_7_2"]').hover()
-    assert f"logit “{hostile}”, probability 0.5" in page.locator(".tooltip").inner_text()
+    details = page.locator(".tooltip").inner_text()
+    assert all(each in details for each in (f"logit of “{hostile}”", "probability 0.5", f"group “{hostile}”"))
+
+
+def test_a_pill_has_the_best_name_that_is_known():
+    nodes = GRAPH.nodes.set_index("id").assign(label="", top_word=None, promotes=1.5)
+    nodes.loc["0_0_0", "label"] = " the names\nof languages"
+    nodes.loc[["0_0_0", "0_1_0"], "top_word"] = "unforgettable"
+    groups = {"early": ["0_0_0", "0_1_0", "0_2_0", "gone"], "all gone": ["gone"]}
+    data = cb.views.graph(replace(GRAPH, nodes=nodes.reset_index(), groups=groups)).data
+    drawn = [next(each for each in data["nodes"] if each["name"] == f"0_{at}_0") for at in range(4)]
+    assert [each["label"] for each in drawn] == ["the names of…", "“unforgetta…”", "early", "3"]
+    assert drawn[0]["title"] == "a feature in layer 0, at “t0”"
+    assert drawn[0]["note"] == "labelled “the names of languages”\nfeature 0"
+    assert data["groups"] == [{"name": "early", "nodes": [*map(data["nodes"].index, drawn[:3])]}]
+
+
+def test_a_weak_member_of_a_group_is_held_too():
+    graph = random_graph(features=40)
+    frame = graph.to_frame()
+    weak = min(set(frame["source"]) - {end for edge in edges_of(frame.head(600)) for end in edge})
+    graph = replace(graph, groups={"weak": [weak]})
+    for view in (cb.views.graph(graph), cb.views.consensus(cb.consensus(graph, [(1, 1)]))):
+        assert [view.data["nodes"][at]["name"] for at in view.data["groups"][0]["nodes"]] == [weak]
+        assert len(view.data["edges"]["name"]) == 601
 
 
 def test_tau_hides_unstable_edges_and_moves_nothing(show):

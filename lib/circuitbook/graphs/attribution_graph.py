@@ -32,6 +32,7 @@ class AttributionGraph:
         sources, targets: Each edge's ends, as rows of `nodes`. Edges are in order of target, then source.
         weights: Each edge's signed effect on its target.
         dictionary: The name of the features' dictionary, if it is known.
+        groups: Named sets of node ids, such as a file's supernodes. They may name nodes that were pruned.
     """
 
     nodes: pd.DataFrame
@@ -43,6 +44,14 @@ class AttributionGraph:
     model: str = ""
     dictionary: str = ""
     _file: Mapping[str, Any] = field(default_factory=dict)  # what else its file held, for saving it again
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.groups, Mapping) or not all(
+            isinstance(ids, list | tuple) and all(isinstance(each, str) for each in (name, *ids))
+            for name, ids in self.groups.items()
+        ):
+            raise InputError('groups must map names to lists of node ids, as in {"French": ["8_430_5"]}.')
 
     @classmethod
     def from_matrix(

@@ -12,12 +12,11 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, FiniteFloat
 
 from circuitbook.circuits.files import FORMAT_VERSION, PICKLE_STARTS, check_version, reading
 from circuitbook.errors import InputError
-from circuitbook.graphs import links, records
+from circuitbook.graphs import annotations, links, records
 from circuitbook.graphs.attribution_graph import AttributionGraph
 from circuitbook.storage import PathLike, read_bytes, write_atomically
 
 FORMAT = "circuitbook.graph"
-NO_SELECTION = {"pinnedIds": [], "supernodes": [], "linkType": "both", "clickedId": "", "sg_pos": ""}
 
 
 @dataclass(slots=True)
@@ -54,7 +53,8 @@ def load_graph(path: PathLike) -> AttributionGraph:
     with reading(path, "graph"):
         content = _parse(text)
         stored = _GraphFile.model_validate(content)
-        nodes = records.table_of(stored.nodes, stored.error_links)
+        labels, groups, odd = annotations.read(content)
+        nodes = records.table_of(stored.nodes, stored.error_links, labels)
         sources, targets = links.join(
             nodes,
             [node.node_id for node in stored.nodes],
@@ -63,6 +63,7 @@ def load_graph(path: PathLike) -> AttributionGraph:
             stored.error_links,
         )
         order = links.topological_order(nodes, sources, targets)
+    annotations.report(odd)
     ids, row = nodes["id"].tolist(), order.argsort()
     edges = np.lexsort((row[sources], row[targets]))
     annotated = {
@@ -80,6 +81,7 @@ def load_graph(path: PathLike) -> AttributionGraph:
         model=stored.metadata.scan,
         dictionary=stored.metadata.dictionary or "",
         _file=content | {"nodes": dict(zip(ids, content["nodes"], strict=True)), "links": annotated},
+        groups=groups,
     )
 
 
@@ -102,7 +104,10 @@ def _parse(text: bytes) -> dict[str, Any]:
 
 def save_graph(graph: AttributionGraph, path: PathLike) -> Path:
     loaded = graph._file.get("nodes", {})
-    nodes = records.records_of(graph.nodes, graph._influence[0], loaded)
+    labels = annotations.read(graph._file).labels
+    stale = records.relabelled_keys(graph.nodes, loaded, labels)
+    labels = {key: label for key, label in labels.items() if key not in stale}
+    nodes = records.records_of(graph.nodes, graph._influence[0], loaded, labels)
     ids, names = graph.nodes["id"].tolist(), [node["node_id"] for node in nodes]
     # Nodes go back to their places in the file, and links follow them, as the front ends expect.
     place = {name: row for row, name in enumerate(dict.fromkeys([*loaded, *ids]))}
@@ -120,9 +125,10 @@ def save_graph(graph: AttributionGraph, path: PathLike) -> Path:
         written.append(annotated.get((ids[source], ids[target]), {}) | link)
         if ids[source] != names[source]:
             error_links[names[source]].append(names[target])
+    groups = {name: tuple(members) for name, members in graph.groups.items()}
     content = {
-        "qParams": NO_SELECTION,
         **graph._file,
+        "qParams": annotations.written(graph._file, groups, stale),
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "metadata": _metadata(graph),

@@ -7,6 +7,7 @@ from circuitbook.errors import InputError, unknown
 
 KINDS = ("embedding", "feature", "error", "logit")
 COLUMNS = ("id", "kind", "layer", "position", "feature", "label", "activation", "probability")
+DESCRIPTIONS = ("top_word", "responds_to", "promotes")  # the columns that describe_features adds
 REQUIRED = ("kind", "layer", "position")
 DEFAULTS = {"feature": -1, "label": "", "activation": np.nan, "probability": 0.0}
 NUMBERS = {

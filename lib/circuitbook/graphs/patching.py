@@ -53,14 +53,14 @@ def patch_nodes(
         )
     dictionary, name = choose_dictionary(model, transcoders)
     sets: Sequence[object] = nodes if isinstance(nodes, list | tuple) else [nodes]
-    frames = [_features(each, dictionary, len(tokens[0])) for each in sets]
+    frames = [checked_features(each, dictionary, len(tokens[0])) for each in sets]
     if not frames:
         raise InputError("There are no sets of nodes to patch. Give at least one.")
     table = pd.concat(frames, keys=range(len(frames)), names=["set", None]).reset_index("set")
     places = torch.tensor(table[["set", *PLACE]].to_numpy(dtype="int64"), device=model.device)
 
-    values = _activations(model._weights, dictionary, torch.stack(tokens), places)
-    if "activation" in table and not any(_agrees(table["activation"], each) for each in values):
+    values = activations_at(model._weights, dictionary, torch.stack(tokens), places)
+    if "activation" in table and not any(agrees(table["activation"], each) for each in values):
         warn(
             f"These nodes' activations are not those of {name} on either prompt. "
             "Check the model, the prompts and transcoders= against the graph's."
@@ -74,7 +74,7 @@ def patch_nodes(
     return torch.cat(logits) if sets is nodes else logits[0][0]
 
 
-def _features(nodes: object, dictionary: Dictionary, length: int) -> pd.DataFrame:
+def checked_features(nodes: object, dictionary: Dictionary, length: int) -> pd.DataFrame:
     frame = nodes.nodes if isinstance(nodes, AttributionGraph) else nodes
     if not isinstance(frame, pd.DataFrame) or not set(PLACE) <= set(frame.columns):
         raise InputError(
@@ -95,7 +95,7 @@ def _features(nodes: object, dictionary: Dictionary, length: int) -> pd.DataFram
     return numbers.assign(**frame.filter(["activation"]))
 
 
-def _activations(
+def activations_at(
     weights: Weights, dictionary: Dictionary, tokens: Tensor, places: Int[Tensor, "node 4"]
 ) -> Float[Tensor, "prompt node"]:
     run = forward(weights, weights.embed(tokens))
@@ -107,7 +107,7 @@ def _activations(
     return values
 
 
-def _agrees(recorded: pd.Series, computed: Float[Tensor, " node"]) -> bool:
+def agrees(recorded: pd.Series, computed: Float[Tensor, " node"]) -> bool:
     recorded = pd.to_numeric(recorded, errors="coerce")
     return (recorded - computed.cpu().double().numpy()).abs().sum() <= MISMATCH * recorded.abs().sum()
 

@@ -21,7 +21,8 @@ TYPES = {
     "error": "mlp reconstruction error",
     "logit": "logit",
 }
-_LOGIT_LABEL = re.compile(r'Output:? "(.*)" \(p=(\d*\.?\d+)\)', re.S | re.I)
+# Neuronpedia may write a node's group, in brackets, before its label.
+_LOGIT_LABEL = re.compile(r'(?:\[.{0,200}?\] )?Output:? "(.*)" \(p=(\d*\.?\d+)\)', re.S | re.I)
 _ID = re.compile(r"(?:E|\d+)_(\d{1,18})_\d+")
 
 
@@ -65,9 +66,18 @@ class Node(BaseModel):
         return -1 if self.feature is None else self.feature
 
     @property
-    def label(self) -> str:
+    def keys(self) -> list[str]:
+        """What one viewer or another files a feature's label under. The narrowest is first."""
+        feature = f"{self.layer}_{self.feature}"
+        keys = [f"{feature}_{self.ctx_idx}", self.node_id, feature, str(self.feature)]
+        return keys if self.kind == "feature" else []
+
+    def label(self, typed: Mapping[str, str]) -> str:
+        """One that was `typed` in a viewer wins, as it does there. Our own measurements are no label."""
         found = _LOGIT_LABEL.fullmatch(self.clerp or "")
-        return found[1] if found and self.kind == "logit" else self.clerp or ""
+        own = found[1] if found and self.kind == "logit" else self.clerp or ""
+        own = "" if own == _summary(self.circuitbook.model_extra or {}) else own
+        return next((typed[key] for key in self.keys if typed.get(key)), own)
 
     @property
     def probability(self) -> float:
@@ -75,9 +85,11 @@ class Node(BaseModel):
         return self.token_prob or (float(found[2]) if found else 0.0)
 
 
-def table_of(nodes: Sequence[Node], renamed: Iterable[str]) -> pd.DataFrame:
+def table_of(nodes: Sequence[Node], renamed: Iterable[str], typed: Mapping[str, str]) -> pd.DataFrame:
     """In the file's order. An error gets a new id if it shares its own, or did when it was first loaded."""
-    rows = [(n.node_id, n.kind, n.ctx_idx, n.index, n.label, n.activation, n.probability) for n in nodes]
+    rows = [
+        (n.node_id, n.kind, n.ctx_idx, n.index, n.label(typed), n.activation, n.probability) for n in nodes
+    ]
     table = pd.DataFrame(
         rows, columns=["id", "kind", "position", "feature", "label", "activation", "probability"]
     )
@@ -100,7 +112,16 @@ def table_of(nodes: Sequence[Node], renamed: Iterable[str]) -> pd.DataFrame:
     return completed(table.join(own.drop(columns=list(COLUMNS), errors="ignore")))
 
 
-def records_of(nodes: pd.DataFrame, influence: np.ndarray, loaded: Mapping[str, Record]) -> list[Record]:
+def relabelled_keys(nodes: pd.DataFrame, loaded: Mapping[str, Record], typed: Mapping[str, str]) -> set[str]:
+    """The keys under which a viewer's label would hide one that has been changed since loading."""
+    labels = zip(nodes["id"], nodes["label"], strict=True) if typed else ()
+    known = [(Node.model_validate(loaded[name]), label) for name, label in labels if name in loaded]
+    return {key for node, label in known if node.label(typed) != label for key in node.keys}
+
+
+def records_of(
+    nodes: pd.DataFrame, influence: np.ndarray, loaded: Mapping[str, Record], typed: Mapping[str, str]
+) -> list[Record]:
     """A node that was loaded keeps the record that it came with."""
     order = np.argsort(-influence, kind="stable")
     running = np.empty_like(influence)
@@ -110,9 +131,14 @@ def records_of(nodes: pd.DataFrame, influence: np.ndarray, loaded: Mapping[str, 
     written: list[Record] = []
     for row, node in enumerate(table.itertuples()):
         known = node.id in loaded
-        record = dict(_relabelled(loaded[node.id], node) if known else _record(node, node.id == likeliest))
-        stated = record.pop("circuitbook", None)
+        record = dict(loaded[node.id] if known else _record(node, node.id == likeliest))
         columns = {name: values[row] for name, values in own.items()}
+        if known and Node.model_validate(record).label(typed) != node.label:
+            record["clerp"] = _clerp(node)
+        stated = record.pop("circuitbook", None)
+        before, after = _summary(stated or {}), _summary(columns)
+        if (before or after) and record.get("clerp") in (None, "", before):
+            record["clerp"] = after
         if columns or stated or not known:
             record["circuitbook"] = {"layer": node.layer, "feature": node.feature, **columns}
         written.append(record)
@@ -141,8 +167,10 @@ def _clerp(node: Any) -> str:
     return f'Output "{node.label}" (p={node.probability:.3f})' if node.kind == "logit" else node.label
 
 
-def _relabelled(record: Record, node: Any) -> Record:
-    return record if Node.model_validate(record).label == node.label else {**record, "clerp": _clerp(node)}
+def _summary(columns: Mapping[str, Any]) -> str:
+    """A feature's description, short enough for a label. Loading knows it by this wording."""
+    word, promoted = columns.get("top_word"), columns.get("promotes")
+    return "; ".join([f"on “{word}”"] * bool(word) + [f"promotes {promoted}"] * bool(promoted))
 
 
 def _record(node: Any, is_likeliest: bool) -> Record:

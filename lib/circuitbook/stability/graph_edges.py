@@ -14,6 +14,7 @@ from circuitbook.errors import InputError
 from circuitbook.graphs import pruning
 from circuitbook.graphs.attribution_graph import AttributionGraph
 from circuitbook.graphs.influence import Network
+from circuitbook.graphs.nodes import DESCRIPTIONS
 from circuitbook.stability.whole import Edges
 
 
@@ -98,8 +99,9 @@ def overlay(
     targets, sources = map(torch.from_numpy, np.divmod(distinct, len(nodes)))
     weights = torch.from_numpy(mean([graph.weights.numpy() for graph in each]))
     dictionary = first.dictionary if match is None else ""
+    groups = {name: ids for graph in each for name, ids in graph.groups.items() if match is None}
     merged = AttributionGraph(
-        nodes, sources, targets, weights, first.prompt, first.tokens, first.model, dictionary
+        nodes, sources, targets, weights, first.prompt, first.tokens, first.model, dictionary, groups=groups
     )
     network = replace(merged._network, strengths=mean([graph._network.strengths for graph in each]))
     # As shares, or a dictionary with longer paths would count for more.
@@ -150,6 +152,7 @@ def _renamed(nodes: pd.DataFrame, name: str, match: str | pd.DataFrame | None) -
     else:
         middle = pd.Series("pool", index=nodes.index)
         nodes.loc[features, ["feature", "label", "activation"]] = -1, "", np.nan
+        nodes = nodes.drop(columns=list(DESCRIPTIONS), errors="ignore")
     # Tools differ in what they call an error.
     middle = middle.where(features, "-1")
     inner = features | (nodes["kind"] == "error")

@@ -8,7 +8,7 @@ from circuitbook.views.circuit_view import circuit_data
 from circuitbook.views.drawing import ASSETS, counted, first_shown, tones
 from circuitbook.views.embedding import View
 from circuitbook.views.graph_picture import graph_picture
-from circuitbook.views.graph_view import MAX_EDGES, graph_data
+from circuitbook.views.graph_view import MAX_EDGES, graph_data, held_edges
 from circuitbook.views.palette import TIERS
 
 if TYPE_CHECKING:
@@ -41,11 +41,15 @@ def consensus(
         )
     first, curve, union = first_shown(edges), consensus.curve(), consensus.union
     consensus.at(tau)  # refuses a τ that is not a share
-    frame, views = _in_turns(consensus.to_frame()).head(MAX_EDGES), len(curve)
+    frame, views = _in_turns(consensus.to_frame()), len(curve)
+    hint = "The tiers take turns to have their strongest edges drawn."
     if "edge" in frame:
+        frame = frame.head(MAX_EDGES)
         data = circuit_data(union, frame.rename(columns={"weight": "score"}))
+        data["hint"] = hint
     else:
-        data = graph_data(union, frame)
+        frame = held_edges(union, frame)
+        data = graph_data(union, frame, hint)
     holders = [round(stability * views) for stability in frame["stability"]]
     notes = [
         ", ".join(filter(None, [note, f"in {held} of {counted(views, 'view')}"]))
@@ -62,7 +66,6 @@ def consensus(
         "levels": {"label": "τ", "steps": steps, "first": int((curve["tau"] < tau - 1e-9).sum())},
         "shown": min(first, len(frame)),
         "total": len(consensus),
-        "hint": "The tiers take turns to have their strongest edges drawn.",
         "empty": "No view holds an edge.",
         "file": "consensus.svg",
     }

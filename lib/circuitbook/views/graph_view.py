@@ -8,6 +8,15 @@ from circuitbook.errors import InputError
 from circuitbook.views.drawing import ASSETS, counted, first_shown, rounded, tones
 from circuitbook.views.embedding import View
 from circuitbook.views.graph_picture import graph_picture
+from circuitbook.views.graph_words import (
+    IN_A_TITLE,
+    cut,
+    feature_noun,
+    node_words,
+    one_line,
+    pill_hint,
+    token_at,
+)
 from circuitbook.views.palette import HELPS, HURTS
 
 if TYPE_CHECKING:
@@ -16,7 +25,7 @@ if TYPE_CHECKING:
     from circuitbook import AttributionGraph
 
 MAX_EDGES = 600  # most of them meet at the last position, where more cannot be read
-LONGEST_LABEL = 11
+MAX_FOR_GROUPS = 200
 
 _TONES = tones(("+", "raises its target", HELPS), ("-", "lowers it", HURTS))
 _KINDS = {
@@ -40,8 +49,10 @@ def graph(graph: "AttributionGraph", *, title: str | None = None, edges: int | N
             f"views.graph draws an AttributionGraph, but got a {type(graph).__name__}. Make one with "
             "cb.trace(model, prompt) or cb.load_graph(path). views.circuit draws circuits."
         )
-    first, frame = first_shown(edges), graph.to_frame(limit=MAX_EDGES)
-    data = graph_data(graph, frame) | {
+    first = first_shown(edges)
+    frame = held_edges(graph, graph.to_frame(limit=None if graph.groups else MAX_EDGES))
+    hint = "Information flows up and to the right. A score is influence, with the weight's sign."
+    data = graph_data(graph, frame, hint) | {
         "shown": min(first, len(frame)),
         "total": len(graph),
         "empty": "This graph has no edges.",
@@ -51,14 +62,21 @@ def graph(graph: "AttributionGraph", *, title: str | None = None, edges: int | N
     return View(summary, title, data, ASSETS, picture=partial(graph_picture, data, title))
 
 
-def graph_data(graph: "AttributionGraph", frame: "pd.DataFrame") -> dict[str, Any]:
+def held_edges(graph: "AttributionGraph", frame: "pd.DataFrame") -> "pd.DataFrame":
+    """The first rows, and the first of each node in a group, which could not be marked without an edge."""
+    ends = frame[["source", "target"]].reset_index(drop=True).stack()
+    members = ends[ends.isin({each for ids in graph.groups.values() for each in ids})].drop_duplicates()
+    later = sorted({row for row, _ in members.index if row >= MAX_EDGES})
+    return frame.iloc[[*range(min(len(frame), MAX_EDGES)), *later[:MAX_FOR_GROUPS]]]
+
+
+def graph_data(graph: "AttributionGraph", frame: "pd.DataFrame", hint: str) -> dict[str, Any]:
     """The drawing of some of a graph's edges, given as rows with their `weight` and `influence`."""
     links = list(frame.itertuples(index=False))
     ends = {end for link in links for end in (link.source, link.target)}
     nodes = [node for node in graph.nodes.itertuples() if node.id in ends]
     index = {node.id: number for number, node in enumerate(nodes)}
-    tokens = dict(enumerate(graph.tokens))
-    positions = sorted({*tokens, *(node.position for node in nodes)})
+    positions = sorted({*range(len(graph.tokens)), *(node.position for node in nodes)})
     layers = sorted({node.layer for node in nodes if node.kind in ("feature", "error")})
     rows = ["input", *(f"layer {layer}" for layer in layers), "logits"]
 
@@ -66,22 +84,29 @@ def graph_data(graph: "AttributionGraph", frame: "pd.DataFrame") -> dict[str, An
         row = {"embedding": "input", "logit": "logits"}.get(node.kind, f"layer {node.layer}")
         return {
             "name": node.id,
-            "label": _label(node, tokens),
-            "note": _note(node),
+            **node_words(graph, node),
             "kind": node.kind,
             "row": rows.index(row),
             "column": positions.index(node.position),
         }
 
+    groups = [
+        {
+            "name": cut(one_line(name), IN_A_TITLE),
+            "nodes": sorted({index[each] for each in ids if each in index}),
+        }
+        for name, ids in graph.groups.items()
+    ]
     blank = [""] * len(links)
     return {
         "rows": rows,
-        "columns": [_visible(tokens.get(position, str(position))) for position in positions],
-        "hint": "Information flows up and to the right. A score is influence, with the weight's sign.",
-        "kinds": _KINDS,
+        "columns": [token_at(graph, position) or str(position) for position in positions],
+        "hint": f"{pill_hint(graph, nodes)} {hint}".strip(),
+        "kinds": _KINDS | {"feature": _KINDS["feature"] | {"label": feature_noun(graph)}},
         "tones": _TONES,
         "channels": {"": {"label": "", "dash": "solid", "side": 0}},
         "nodes": [*map(drawn, nodes)],
+        "groups": [group for group in groups if group["nodes"]],
         "edges": {
             "name": [f"{link.source} → {link.target}" for link in links],
             "score": [rounded(math.copysign(link.influence, link.weight)) for link in links],
@@ -94,26 +119,3 @@ def graph_data(graph: "AttributionGraph", frame: "pd.DataFrame") -> dict[str, An
             "note": [f"weight {link.weight:+.3g}" for link in links],
         },
     }
-
-
-def _label(node: Any, tokens: dict[int, str]) -> str:
-    if node.kind == "error":
-        return "err"
-    text = tokens.get(node.position, node.label) if node.kind == "embedding" else node.label
-    text = _visible(text) or (str(node.feature) if node.feature >= 0 else node.kind)
-    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
-
-
-def _note(node: Any) -> str:
-    facts = [f"{node.kind} “{node.label}”" if node.label else node.kind]
-    if node.kind == "logit":
-        facts.append(f"probability {node.probability:.3g}")
-    if math.isfinite(node.activation):
-        facts.append(f"activation {node.activation:.3g}")
-    return ", ".join(facts)
-
-
-def _visible(token: str) -> str:
-    """SVG would swallow a line break, and a token of spaces alone."""
-    token = token.replace("\n", "⏎")
-    return token.strip() or "␣" * len(token)
