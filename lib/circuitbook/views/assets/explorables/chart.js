@@ -31,7 +31,8 @@ function drawMark({ points, colour, dashed, dotted, dots }) {
  */
 function chart(height = 200) {
   const element = html("div", { class: "chart" });
-  const plain = (value) => withMinus(value.toLocaleString("en", { maximumSignificantDigits: 8 }));
+  const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 8 }); // slow to make, so made once
+  const plain = (value) => withMinus(digits.format(value));
 
   function legendEntry(mark) {
     const sample = drawMark({ ...mark, points: mark.dots ? [[11, 6]] : [[0, 6], [22, 6]] });
