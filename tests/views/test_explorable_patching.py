@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-from explorable_pages import MARKUP, bars, number, open_stored
+from explorable_pages import MARKUP, number, open_stored
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from browser import chromium, phone, tab  # noqa: F401
@@ -69,14 +69,24 @@ def marked(page):
     return page.locator(".prompt .patched").all_inner_texts()
 
 
+def charts(page):
+    """Every bar chart as {label: number}, under its heading. One call, since each one is slow."""
+    found = {}
+    for chart in page.locator(".bars").all_inner_texts():
+        heading, rows = chart.strip().split("\n", 1)
+        found[heading] = {label: number(text) for label, text in re.findall(r"(\S+)\s+(\S+)", rows)}
+    return found
+
+
 def assert_shows(page, plain, patched, place):
     """Returns the effect as a share of the gap, and the sentence."""
     (m, words), (m_clean, clean_words), (m_twin, _) = patched, plain.clean, plain.twin
+    shown = charts(page)
     for heading, expected in [("Next word: clean", clean_words), ("Next word: patched", words)]:
-        shown = bars(page, heading)
-        assert shown == pytest.approx(expected, abs=0.0051)
-        assert list(shown) == list(expected)
-    assert bars(page, "M = ") == pytest.approx({"clean": m_clean, "patched": m, "twin": m_twin}, abs=0.051)
+        assert shown[heading] == pytest.approx(expected, abs=0.0051)
+        assert list(shown[heading]) == list(expected)
+    metrics = {"clean": m_clean, "patched": m, "twin": m_twin}
+    assert shown["M = logit(Ann) − logit(Bob)"] == pytest.approx(metrics, abs=0.051)
     said, top = page.locator(".outcome").inner_text(), next(iter(words))
     assert place in said
     assert said.endswith(f"{'is still' if top == 'Ann' else 'becomes'} “{top}”.")
