@@ -63,6 +63,7 @@ parts:
           - file: docs/models
           - file: docs/explain
           - file: docs/views
+          - file: docs/explorables
           - file: docs/fingerprints
           - file: docs/tracing
           - file: docs/consensus

@@ -53,6 +53,15 @@ def test_a_pill_has_the_best_name_that_is_known():
     assert data["groups"] == [{"name": "early", "nodes": [*map(data["nodes"].index, drawn[:3])]}]
 
 
+def test_marking_a_group_draws_and_marks_its_members(show):
+    first, *_, last = GRAPH.to_frame()["source"].unique()
+    page = show(cb.views.graph(replace(GRAPH, groups={"two ends": [first, last]}), edges=1))
+    assert last not in each(page, ".node", "0")
+    page.get_by_label("Mark a group").select_option("two ends")
+    assert set(each(page, ".node.member", "0")) == {first, last}
+    assert page.inner_text(".counter").endswith("and 1 for the group")
+
+
 def test_a_weak_member_of_a_group_is_held_too():
     graph = random_graph(features=40)
     frame = graph.to_frame()

@@ -32,7 +32,7 @@ DEFECTS = r"""() => {
     return new Set(new Uint32Array(pen.getImageData(0, 0, 64, 64).data.buffer)).size === 1;
   };
   const drawn = (frame) => {
-    const marks = [...(frame.contentDocument?.querySelectorAll("canvas, .plot path") ?? [])];
+    const marks = [...(frame.contentDocument?.querySelectorAll("canvas, .plot path, div.plot *") ?? [])];
     return frame.clientHeight > 50 && marks.some((mark) => mark.getBoundingClientRect().height > 0);
   };
   const rawMaths = [];

@@ -139,7 +139,7 @@ def test_example_words_stand_under_their_spans(show):
 
 def test_a_node_counts_the_edges_that_are_drawn(show):
     page = show(views.circuit(CIRCUIT, edges=1))
-    for key, expected in [("Home", "1 edge drawn in"), ("End", "2 edges drawn in")]:
+    for key, expected in [("Home", "1 drawn edge in"), ("End", "2 drawn edges in")]:
         page.get_by_role("slider").press(key)
         named(page, "logits@end").hover()
         assert expected in page.inner_text(".tooltip")

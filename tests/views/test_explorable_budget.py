@@ -93,9 +93,9 @@ def test_every_state_shows_its_own_results_and_tokens_stay_text(tab, gpt2_words,
         [8, 1, 8, 2, 1],
     ]
     page = tab.open(view.save(tmp_path / "budget.html"))
-    assert page.inner_text(".slider b") == "9 edges, refined"
+    assert page.inner_text(".slider b") == "up to 9 edges, refined"
     for (order, runner, _, method), frame in answers.items():
-        page.get_by_label(order, exact=True).click()
+        page.get_by_label({"as found": "original"}.get(order, order), exact=True).click()
         page.get_by_label({"paper": "paper’s"}.get(runner, runner), exact=True).press("Space")
         page.get_by_role("slider").press("Home" if method == "ranked" else "End")
         assert faithfulness(page) == pytest.approx(frame["agrees"].mean())

@@ -65,7 +65,7 @@ def test_the_keyboard_slides_an_edge_part_of_the_way(tab, tmp_path, gpt2, exampl
     page = open_stored(tab, NOTEBOOK, tmp_path)
     for key in ["Tab", "ArrowDown", "ArrowUp", "Tab", *["ArrowRight"] * 8]:
         page.keyboard.press(key)
-    assert page.get_by_role("slider").get_attribute("aria-valuetext") == "40%"
+    assert page.get_by_role("slider").get_attribute("aria-valuetext") == "40% clean, 60% patched"
 
     # The first MLP's norm reads the stream, so a hook on it moves the edge input->m0 and no other.
     pair, module = example.pairs[0], gpt2._module

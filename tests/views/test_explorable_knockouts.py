@@ -62,7 +62,7 @@ def heads_of(page):
 
 
 def lead(page):
-    return number(re.search(r"leads by (\S+\d)", page.get_by_role("status").inner_text())[1])
+    return number(re.search(r"wrong name's is (\S+\d)", page.get_by_role("status").inner_text())[1])
 
 
 def push(page, title, when="now"):

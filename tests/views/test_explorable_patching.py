@@ -97,7 +97,7 @@ def assert_shows(page, plain, patched, place):
 def test_pointer_and_keys_pick_the_patch_that_plain_hooks_make(tab, plain, tmp_path):
     page = open_stored(tab, NOTEBOOK, tmp_path)
     share, said = assert_shows(page, plain, plain.stream(0, 1), "“Ann” entering layer 0")
-    assert f"falls by {share:.1f} times the gap" in said
+    assert share > 1 and "beyond even the twin's" in said
     assert marked(page) == ["Ann", "Peter"]
     assert " ".join(page.locator(".prompt .marked").all_inner_texts()) == "Ann Bob Bob Peter Julia David"
 

@@ -14,7 +14,7 @@ from circuitbook.views.palette import TIERS
 if TYPE_CHECKING:
     import pandas as pd
 
-    from circuitbook import Consensus
+    from circuitbook import Consensus, Task
 
 _TONES = tones(
     ("core", "core: in every view", TIERS["core"]),
@@ -24,7 +24,12 @@ _TONES = tones(
 
 
 def consensus(
-    consensus: "Consensus[Any]", *, title: str | None = None, edges: int | None = None, tau: float = 0.0
+    consensus: "Consensus[Any]",
+    *,
+    title: str | None = None,
+    edges: int | None = None,
+    tau: float = 0.0,
+    task: "Task | None" = None,
 ) -> View:
     """Draw the views' union, coloured by tier.
 
@@ -33,6 +38,7 @@ def consensus(
         title: a heading above the view.
         edges: how many edges show at first with τ at its lowest. A slider changes it.
         tau: the least stability that shows at first. A slider changes it.
+        task: for circuits with spans, prompts that give example words.
     """
     if not all(hasattr(consensus, name) for name in ("to_frame", "union", "curve")):
         raise InputError(
@@ -45,7 +51,7 @@ def consensus(
     hint = "The tiers take turns to have their strongest edges drawn."
     if "edge" in frame:
         frame = frame.head(MAX_EDGES)
-        data = circuit_data(union, frame.rename(columns={"weight": "score"}))
+        data = circuit_data(union, frame.rename(columns={"weight": "score"}), task)
         data["hint"] = hint
     else:
         frame = held_edges(union, frame)

@@ -77,7 +77,8 @@ class View:
             _linked_script(name, static_url) if static_url else _inline_script(name)
             for name in self.libraries
         ]
-        data = json.dumps(self.data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+        text = json.dumps(self.data, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+        data = text.replace("<", "\\u003c").encode("utf-8", "backslashreplace").decode()
         heading = f"<h1>{html.escape(self.title)}</h1>" if self.title else ""
         return "\n".join(
             [

@@ -53,7 +53,8 @@ def graph(graph: "AttributionGraph", *, title: str | None = None, edges: int | N
     frame = held_edges(graph, graph.to_frame(limit=None if graph.groups else MAX_EDGES))
     hint = "Information flows up and to the right. A score is influence, with the weight's sign."
     data = graph_data(graph, frame, hint) | {
-        "shown": min(first, len(frame)),
+        "shown": min(first, len(frame), MAX_EDGES),
+        "ranked": min(len(frame), MAX_EDGES),
         "total": len(graph),
         "empty": "This graph has no edges.",
         "file": "graph.svg",

@@ -11,7 +11,7 @@ class GraphControls {
   constructor(graph, onChange, onExport) {
     this.graph = graph;
     this.group = null;
-    this.stops = sliderStops(graph.edges.length, graph.shown);
+    this.stops = sliderStops(graph.ranked, graph.shown);
     const range = (steps, value) => html("input", { type: "range", min: 0, max: steps.length - 1, value });
     const toolbar = (label, input, ...rest) =>
       html("div", { class: "toolbar" }, html("label", {}, html("span", {}, label), input), ...rest);
@@ -64,7 +64,8 @@ class GraphControls {
     if (this.level) return `${count(drawn, "edge")} drawn`;
     if (drawn === total) return total === 1 ? "1 edge" : `all ${count(total, "edge")}`;
     const part = `${strongest ? "strongest" : "first"} ${this.size.toLocaleString("en")}`;
-    const more = drawn > this.size ? `, and ${(drawn - this.size).toLocaleString("en")} to connect them` : "";
+    const purpose = this.group ? "for the group" : "to connect them";
+    const more = drawn > this.size ? `, and ${(drawn - this.size).toLocaleString("en")} ${purpose}` : "";
     return `${part} of ${count(total, "edge")}${more}`;
   }
 }

@@ -17,25 +17,28 @@ function describeEdge(graph, edge) {
   const route = edge.sourcePort
     ? `From ${whose(source)} to ${source === target ? "its own output" : inWords(target)}`
     : `From ${inWords(source)} to ${whose(target)}`;
+  const isRanked = edge.score !== null && !graph.levels && edge.rank < graph.ranked;
   const rank = `Rank ${(edge.rank + 1).toLocaleString("en")} of ${count(graph.total, "edge")}`;
   return [
     scoreLine(graph, edge, html("b", {}, source.title ? `${source.label} → ${target.label}` : edge.name)),
     html("div", {}, edge.note ? `${route}, ${edge.note}` : route),
-    ...(edge.score === null || graph.levels ? [] : [html("div", { class: "aside" }, rank)]),
+    ...(isRanked ? [html("div", { class: "aside" }, rank)] : []),
   ];
 }
 
 /** It counts and lists only the edges that are `drawn`, so that the reader can find each of them. */
 function describeNode(graph, node, drawn) {
-  const otherEnd = ({ source, target }) => (source === node ? target : source);
-  const named = (edge) => (node.title ? `${otherEnd(edge).label}: ${otherEnd(edge).title}` : edge.name);
+  const named = (edge) => {
+    const { label, title } = edge.source === node ? edge.target : edge.source;
+    return title && !title.includes(label) ? `${label}: ${title}` : (title ?? edge.name);
+  };
   const section = (heading, isMember) => {
     const edges = drawn.filter((edge) => touches(edge, node) && isMember(edge));
     if (!edges.length) return [];
     edges.sort((a, b) => b.strength - a.strength);
     const cut = edges.length > LISTED_EDGES && edges[0].score !== null ? ", the strongest:" : "";
     return [
-      html("div", { class: "aside" }, `${count(edges.length, "edge")} drawn ${heading}${cut}`),
+      html("div", { class: "aside" }, `${count(edges.length, "drawn edge")} ${heading}${cut}`),
       ...edges.slice(0, LISTED_EDGES).map((edge) => scoreLine(graph, edge, named(edge))),
     ];
   };

@@ -74,8 +74,9 @@ function drawColumnLabel({ x, width, name, label, words, upright, cells }, plot,
     return [svg("text", place, svg("tspan", { class: kind }, label, ...whole), ...example)];
   }
   const y = below ? plot.bottom + 15 : plot.top - (words ? 21 : 7);
-  const line = (attributes, ...text) => svg("text", { x: middle, "text-anchor": "middle", ...attributes }, ...text);
-  return [line({ class: kind, y }, label, ...whole), ...(words ? [line({ class: "words", y: y + 14 }, words)] : [])];
+  const centred = { x: middle, "text-anchor": "middle" };
+  const example = words ? [svg("text", { ...centred, class: "words", y: y + 14 }, words)] : [];
+  return [svg("text", { ...centred, class: kind, y }, label, ...whole), ...example];
 }
 
 function drawColumns({ columns, plot, labelledTwice }) {

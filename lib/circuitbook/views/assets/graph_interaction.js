@@ -78,13 +78,13 @@ class GraphView {
   }
 
   statusText() {
-    const { edges, total, levels, hint } = this.graph;
+    const { ranked, total, levels, hint } = this.graph;
     if (this.selected) return `${this.selectionText()} Choose it again or press Escape to clear.`;
     return sentences(
       this.layout.width > this.width && "Scroll sideways for the rest.",
       hint,
       "Click or tap a node for its details and its paths.",
-      !levels && edges.length < total && `This view holds only the top ${count(edges.length, "edge")}.`,
+      !levels && ranked < total && `This view holds only the top ${count(ranked, "edge")}.`,
     );
   }
 

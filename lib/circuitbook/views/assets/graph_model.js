@@ -22,7 +22,7 @@ function readGraph(data) {
   }
   const groups = (data.groups ?? []).map((group) => ({ ...group, nodes: group.nodes.map((at) => nodes[at]) }));
   const path = (data.path ?? []).map((name) => edges.find((edge) => edge.name === name));
-  return { ...data, nodes, edges, strongest, groups, path };
+  return { ranked: edges.length, ...data, nodes, edges, strongest, groups, path };
 }
 
 function groupBy(items, keyOf) {

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
 
 # Wang et al.'s roles, in the script's order. The last three write the next word.
 _ROLES = {
-    "previous token": ("Previous token", "tag the word that follows “{bob}”", "green"),
+    "previous token": ("Previous token", "mark the next word: “I follow {bob}”", "green"),
     "duplicate token": ("Duplicate token", "notice that “{bob}” came before", "green"),
-    "induction": ("Induction", "notice the repeat, by finding the tag", "green"),
+    "induction": ("Induction", "spot the repeat by an earlier “I follow {bob}”", "green"),
     "S-inhibition": ("S-inhibition", "tell the three groups above not to look at “{bob}”", "purple"),
     "name mover": ("Name movers", "copy the other name, “{ann}”", "blue"),
-    "negative name mover": ("Negative name movers", "push against that name", "orange"),
+    "negative name mover": ("Negative name movers", "resist the name they look at", "orange"),
     "backup name mover": ("Backup name movers", "stand by to copy it too", "blue"),
 }
 

@@ -49,7 +49,7 @@ def patch_it_yourself(
     return explorable(
         "Patch it yourself",
         "which patches change the next word?",
-        f"Drag up {where}, or use the arrow keys, and watch the next word. "
+        f"Move the marked box up {where}, and watch the next word. You can tap, drag or use the arrows. "
         "Then see whether any one head can do as much.",
         data,
         "patching.css",

@@ -79,7 +79,10 @@ def seed_lab(
         "tested": len(documents),
         "leftOut": left_out if (len(seeds), len(kept)) != (len(weights), len(wanted)) else "",
     }
-    try_this = "Press “Invert”, and see whether any answer changes. Then compare Δ on other documents."
+    try_this = (
+        "Each seed's Δ compares this document with its inverted version. Press “Another document” a few "
+        "times, and compare the signs. Then press “Invert”: does any answer change?"
+    )
     if len(kept) > 1:
         try_this += " Slide back to see how the models began."
     files = ("seed_lab.css", "seed_lab_model.js", "seed_lab_language.js", "seed_lab_editor.js", "seed_lab.js")

@@ -122,7 +122,7 @@ function verdict(views, core) {
 function drawVote() {
   const views = [...kept];
   const tiers = vote(views);
-  const caption = html("caption", {}, "Kept views (node/edge), with their edges by tier");
+  const caption = html("caption", {}, "Kept views (node/edge). A bar splits its view by tier.");
   const headings = ["tier", "edges", "influence"].map((text) => html("th", { scope: "col" }, text));
   const rows = TIERS.map((tier, at) => tierRow(tier, tiers[at]));
   keptList.hidden = !views.length;

@@ -5,9 +5,9 @@ const swappable = DATA.orders.length > 1;
 const examples = DATA.orders[0].prompts.length;
 let example = 0;
 
-const steps = DATA.circuits.map(({ budget, method }) => `${count(budget, "edge")}, ${method}`);
+const steps = DATA.circuits.map(({ budget, method }) => `up to ${count(budget, "edge")}, ${method}`);
 const budget = slider("Budget", steps, DATA.first);
-const order = choice("Names", ["as found", "swapped"]);
+const order = choice("Order of names", ["original", "swapped"]);
 const runner = choice("Runner", ["strict", "paper’s"]);
 const another = button("Next prompt", () => (example = (example + 1) % examples));
 order.element.hidden = !swappable;
@@ -15,6 +15,7 @@ order.element.hidden = !swappable;
 const promptNumber = html("h2");
 const sentence = html("p", { class: "sentence" });
 const said = html("div", { class: "said" });
+const tally = html("small", { class: "tally" });
 const drawing = html("div");
 const spent = html("div", { class: "legend spent" });
 const note = html("small");
@@ -37,6 +38,9 @@ function drawExample(circuit, words) {
     says("The whole model", DATA.orders[order.value].says[example]),
     says("The circuit", runOf(circuit).says[example]),
   );
+  const { agrees, copies } = runOf(circuit);
+  const others = order.value ? `, and says the first name on ${copies}` : "";
+  tally.textContent = `Of ${count(DATA.judged, "prompt")}, it agrees on ${agrees}${others}.`;
 }
 
 /** A long span goes by its last word, which says more than "at the" does. */
@@ -69,7 +73,7 @@ function drawCurve(chosen) {
   const made = (method, run = runOf) =>
     DATA.circuits.filter((each) => each.method === method).map((each) => point(each, run(each)));
   const atFirst = (circuit) => circuit.runs[0][0];
-  const label = swappable ? "strict, as found" : "strict";
+  const label = swappable ? "strict, original" : "strict";
   const before = [
     { points: made("ranked", atFirst), colour: "grey", dashed: true, label },
     { points: made("refined", atFirst), colour: "grey", dots: true },
@@ -107,6 +111,7 @@ explore(
         html("div", { class: "example" }, promptNumber, another),
         sentence,
         said,
+        tally,
         html("h2", {}, "The circuit: layers go up, and words across"),
         drawing,
         spent,

@@ -10,7 +10,7 @@ function linesOf({ real, eap, ig }) {
   return [
     { name: "Real", label: "the real M", colour: "blue", points: along((step) => real[step]) },
     { name: "EAP", label: "EAP's tangent", colour: "orange", dashed: true, points: straight(eap) },
-    { name: "EAP-IG", label: "EAP-IG's mean slope", colour: "green", dotted: true, points: straight(ig) },
+    { name: "EAP-IG", label: "EAP-IG's slope", colour: "green", dotted: true, points: straight(ig) },
   ];
 }
 
@@ -65,9 +65,9 @@ function verdict([real, eap, ig], place) {
 
 function gradientAgainstTruth(leftOut) {
   const places = linesOf(DATA.curves[0])[0].points.map(([place]) => place);
-  const ends = { 0: " (patched)", 1: " (clean)" };
+  const mixture = (at) => `${percent(at)} clean, ${percent(1 - at)} patched`;
   const picker = edgePicker();
-  const position = slider("How clean the edge is", places.map((at) => percent(at) + (ends[at] ?? "")));
+  const position = slider("The edge is", places.map(mixture));
   // All the descriptions lie in one cell, which is as tall as the longest, so the slider never moves.
   const described = DATA.curves.map(({ name, words }) => html("p", {}, html("b", {}, name), ` ${words}`));
   const graph = chart(200);
@@ -94,7 +94,7 @@ function gradientAgainstTruth(leftOut) {
     );
     const row = ({ name, colour }, i) => ({ label: name, colour, value: falls[i], text: fixed(falls[i]) });
     const range = [Math.min(...everyFall), Math.max(...everyFall)];
-    numbers.replaceChildren(bars("How far M falls below its clean value", lines.map(row), range));
+    numbers.replaceChildren(bars("How far M falls (negative if it rises)", lines.map(row), range));
     said.textContent = verdict(falls, place);
   }
 

@@ -129,6 +129,7 @@ function verdict(now) {
     moved(MOVERS, -1) && `The name movers push less for “${ann}”.`,
     repairs && moved(BACKUP, 1) && "The backups step in.",
     repairs && moved(NEGATIVE, 1) && "The negative name movers ease off.",
+    isOff(INHIBITION) && `Nothing steers the movers away from “${bob}”.`,
   ]
     .filter(Boolean)
     .join(" ");
@@ -137,14 +138,16 @@ function verdict(now) {
 function describe(now) {
   const rest = ({ lead, pushes }) => (lead === null ? null : lead - sum(pushes));
   const compared = (measure) => signed(measure(now)) + (off ? ` (was ${signed(measure(intact))})` : "");
+  const lostToOthers = now.lead >= intact.lead && now.chances[0] < intact.chances[0] - 0.05;
   return [
     html("b", {}, verdict(now)),
     ` The right name wins in ${share(now.right)} of ${count(DATA.prompts, "such sentence")}.`,
     html(
       "small",
       {},
-      `Its score leads by ${compared(({ lead }) => lead)}. `,
+      `Its score minus the wrong name's is ${compared(({ lead }) => lead)}. `,
       `That is the three pushes, and ${compared(rest)} from the rest of the model.`,
+      lostToOthers ? " Its chance still fell, because words that are neither name gained." : "",
     ),
   ];
 }

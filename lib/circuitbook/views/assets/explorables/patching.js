@@ -82,9 +82,12 @@ function heatMap({ runs, columns, total }, { rowsAre, columnsAre, labels, name, 
   }
   grid.addEventListener("pointerdown", (event) => {
     if (event.button !== 0 || event.target.role !== "gridcell") return;
+    // A finger drags only the chosen box, so that a swipe over the others still scrolls the page.
+    if (event.pointerType === "touch" && !event.target.ariaSelected) return;
     grid.setPointerCapture(event.pointerId);
     follow(event);
   });
+  grid.addEventListener("click", (event) => event.target.role === "gridcell" && follow(event));
   grid.addEventListener("pointermove", (event) => grid.hasPointerCapture(event.pointerId) && follow(event));
   grid.addEventListener("keydown", (event) => {
     const step = {
@@ -165,13 +168,15 @@ function metricBars(map, run) {
   return bars(`M = ${DATA.metric}`, rows, [Math.min(0, ...all), Math.max(0, ...all)]);
 }
 
-function describeEffect(effect) {
+function describeEffect(run) {
+  const effect = effectOf(run);
   if (Math.abs(effect) < 0.05) return "M hardly moves.";
   const [moves, share] = [`M ${effect > 0 ? "falls" : "rises"}`, effect / gap];
   if (!hasGap) return `${moves}.`;
   if (share < 0) return `${moves}, which widens the gap to the twin by ${percent(-share)}.`;
   if (share < 1.05) return `${moves}, which closes ${percent(share)} of the gap to the twin.`;
-  return `${moves} by ${fixed(share, 1)} times the gap, and so passes the twin.`;
+  const [from, to, twin] = [DATA.clean, run, DATA.twin].map(({ m }) => fixed(m, 1));
+  return `${moves} from ${from} to ${to}, which is beyond even the twin's ${twin}.`;
 }
 
 function describe(place, run) {
@@ -181,7 +186,7 @@ function describe(place, run) {
   const verb = after === before ? "is still" : "becomes";
   const word = after === undefined ? [] : [` The top word ${verb} `, html("b", {}, quoted(after)), "."];
   const size = html("b", {}, fixed(effect, 1));
-  return [`Patching ${place} has an effect of `, size, `. ${describeEffect(effect)}`, ...word];
+  return [`Patching ${place} has an effect of `, size, `. ${describeEffect(run)}`, ...word];
 }
 
 function start() {

@@ -27,7 +27,7 @@ const seedTable = html(
 );
 const [answers, attention] = [html("div", { class: "answers" }), html("div", { class: "attention" })];
 const [summary, notes] = [outcome(), html("div", { class: "notes", "aria-live": "polite" })];
-const results = html("div", { class: "results" }, seedTable, answers, notes);
+const results = html("div", { class: "results" }, seedTable, notes, answers);
 
 function run(model, doc) {
   model.unpacked ??= unpackWeights(model.weights, DATA.sizes);
@@ -157,6 +157,6 @@ function draw() {
 const key =
   `The shortcut copies one of the last ${DATA.language.max_distance + 1} cities. The accuracy and the sign ` +
   `fraction are measured on ${DATA.tested} test documents, and a model that has not passed the gate has no ` +
-  `sign fraction. ${DATA.leftOut}`;
+  `sign fraction. The gate also asks it to predict a city that a document repeats. ${DATA.leftOut}`;
 const controls = [stepSlider.element, editor.element];
 explore([columns(controls, [results]), attention, summary, html("small", {}, key)], draw);
