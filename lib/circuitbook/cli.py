@@ -71,7 +71,7 @@ def build(
     student = edition == "student"
     front_page = site.build(book, values, home / "_build", stored=stored, jobs=jobs, student=student)
     if student:
-        print(f"Hand out {front_page.parents[1]}: it holds the site and the notebooks, without solutions.")
+        print(f"Hand out {front_page.parents[1]}: the site, notebooks and library, without solutions.")
     print(f"Open {front_page}")
 
 
@@ -184,13 +184,23 @@ def new(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or emp
 
 
 @app.command()
-def refresh(names: Names = None, jobs: Jobs = 1) -> None:
+def refresh(
+    names: Names = None,
+    jobs: Jobs = 1,
+    setup: Annotated[
+        bool, typer.Option("--setup", help="Only write the set-up cells, with the repository's address.")
+    ] = False,
+) -> None:
     """Run notebooks with their defaults, and store the outputs in notebooks/."""
-    from circuitbook.publishing import stored
+    from circuitbook.publishing import setup_cells, stored
     from circuitbook.publishing.jobs import for_each
+    from circuitbook.publishing.repository import repository_of
 
     book = _own_book()
-    for_each(_chosen(book, names), lambda notebook, _: stored.refresh(book, notebook), jobs)
+    if setup:
+        setup_cells.update(_chosen(book, names), repository_of(book))
+    else:
+        for_each(_chosen(book, names), lambda notebook, _: stored.refresh(book, notebook), jobs)
 
 
 @app.command()

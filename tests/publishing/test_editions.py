@@ -2,9 +2,14 @@
 
 import importlib
 import json
+import os
 import re
+import subprocess
+import venv
+import zipfile
 import zlib
 from dataclasses import replace
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -180,6 +185,46 @@ def test_students_get_a_book_of_their_own_with_the_stubs(root):
     assert notebook == (folder / "html/_sources/notebooks/part/demo.ipynb").read_text("utf-8")
 
 
+def test_the_students_wheel_is_linked_from_the_front_page_and_holds_no_solution(root, tmp_path):
+    front_page = root / "_build/student/html/book/index.html"
+    wheel = front_page.parent / article(front_page).select_one("a[href$='.whl']")["href"]
+    assert wheel.read_bytes() == (root / "_build/student" / wheel.name).read_bytes()
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path)
+    assert holders(tmp_path, "def double") == {"circuitbook/_book/notebooks/part/demo.ipynb"}
+    assert [word for word in SECRETS.values() if holders(tmp_path, word)] == []
+    assert not article(root / "_build/html/book/index.html").select("a[href$='.whl']")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs symbolic links")
+def test_a_students_notebook_installs_the_library_and_goes_on_without_a_restart(root, tmp_path):
+    path = root / "_build/student/notebooks/part/demo.ipynb"
+    venv.create(tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    # It borrows pip and the dependencies, but not the library.
+    (tmp_path / "borrowed").mkdir()
+    for each in Path(nbformat.__file__).parents[1].iterdir():
+        if "circuitbook" not in each.name:
+            (tmp_path / "borrowed" / each.name).symlink_to(each)
+    variables = {"PYTHONPATH": str(tmp_path / "borrowed"), "PIP_NO_DEPS": "1", "PIP_NO_INDEX": "1"}
+    variables["PIP_COMPILE"] = "0"
+    then = (
+        "import os; from circuitbook.publishing import book_file\n"
+        f"os.chdir({str(tmp_path)!r}); print(book_file('index.md'))"
+    )
+
+    def run(folder):
+        command = [python, "-c", f"{nbformat.read(path, 4).cells[1].source}\n{then}"]
+        return subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
+
+    assert "upload it under Files" in run(tmp_path).stderr.splitlines()[-1]
+    done = run(path.parent)
+    assert done.returncode == 0, done.stderr
+    found = Path(done.stdout.splitlines()[-1])
+    assert found.is_relative_to(tmp_path / "venv") and found.read_text("utf-8") == FRONT_PAGE
+    assert python.with_stem("circuitbook").exists()
+
+
 def test_a_solution_without_its_tag_stops_the_student_edition(tmp_path):
     make_book(tmp_path, prose="<details><summary>Solution</summary>\n\nFour.\n\n</details>")
     outcome = cli(tmp_path, "build", "--edition", "student")
@@ -189,7 +234,8 @@ def test_a_solution_without_its_tag_stops_the_student_edition(tmp_path):
 
 def test_the_full_edition_folds_its_solutions(root):
     page = article(root / "_build/html/notebooks/part/demo.html")
-    parameters, _, *folds = page.select("details:not([open])")
+    setup, parameters, _, *folds = page.select("details:not([open])")
+    assert "Show the set-up" in setup.summary.text and f"git+{ADDRESS}@main" in setup.text
     assert "Show the parameters" in parameters.summary.text
     assert ["Show solution" in fold.summary.text for fold in folds] == [True, True]
     assert SECRETS["prose"] in folds[0].text and SECRETS["output"] in folds[1].text
@@ -240,7 +286,7 @@ def test_a_download_stands_alone_and_the_address_turns_on_colab(root):
     link = article(path).select_one("a[download]")["href"]
     notebook = nbformat.read(path.parent / link, 4)
     nbformat.validate(notebook)
-    assert f"%pip install git+{ADDRESS}@main" in notebook.cells[1].source
+    assert f'LIBRARY = "git+{ADDRESS}@main"' in notebook.cells[1].source
     assert "../../_static/circuitsvis.js" in path.read_text("utf-8")
     assert (path.parent / "../../_static/circuitsvis.js").is_file()
     assert "../_static" not in json.dumps(notebook)
@@ -252,7 +298,7 @@ def test_a_download_has_the_parameters_of_its_page_as_defaults(tmp_path):
     declared = 'é: str = "é"  # a letter\nsizes: list[int] = [\n    1,\n]  # sizes\nn: int = 4'
     page = nbformat.read(write_notebook(tmp_path, "a", parameters=declared), 4)
     page.cells.append(new_code_cell("n = 0", metadata={"tags": ["injected-parameters"]}))
-    last = handout(page, {"é": "b", "sizes": [2, 3]}, None).cells[-1]
+    last = handout(page, {"é": "b", "sizes": [2, 3]}, new_code_cell()).cells[-1]
     assert last.source == "é: str = 'b'  # a letter\nsizes: list[int] = [2, 3]  # sizes\nn: int = 4"
 
 

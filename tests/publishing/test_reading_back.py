@@ -58,7 +58,7 @@ def test_parameters_from_a_file_and_from_the_command_line_to_the_download(book, 
     demo, file = book.contents[0], write(book.root / "p.yml", yaml.safe_dump(values))
     assert parameter_files.for_notebook(book, demo, str(file), []) == values
     assert parameter_files.for_notebook(book, demo, None, [(k, str(v)) for k, v in values.items()]) == values
-    page = handout(execution.read_notebook(demo.path), values, None)
+    page = handout(execution.read_notebook(demo.path), values, nbformat.v4.new_code_cell())
     again = declared(page.cells[-1].source, "demo")
     assert {name: again[name].default for name in values} == values
 

@@ -8,6 +8,7 @@ from circuitbook.publishing.claims import Claim
 from circuitbook.publishing.exercises import Check
 from circuitbook.publishing.feedback import expect
 from circuitbook.publishing.intervals import bootstrap, mean_of, with_interval
+from circuitbook.publishing.live_parameters import convert_parameters
 from circuitbook.publishing.markup import code, listed
 from circuitbook.publishing.measures import rank_correlation, size_to_reach
 from circuitbook.publishing.outputs import (
@@ -33,6 +34,7 @@ __all__ = [
     "book_file",
     "bootstrap",
     "code",
+    "convert_parameters",
     "download",
     "expect",
     "finding",

@@ -1,12 +1,13 @@
 """The student edition: the same book, with no solution and no instructor's page."""
 
+import posixpath
 import re
 from pathlib import Path
 
 from nbformat import NotebookNode
 
 from circuitbook.errors import InputError
-from circuitbook.publishing.configuration import drop_pages, editing, sphinx_settings
+from circuitbook.publishing.configuration import drop_pages, editing, read_settings, sphinx_settings
 from circuitbook.publishing.exercise_cells import SOLUTION
 from circuitbook.publishing.markup import tagged
 from circuitbook.publishing.pages.reading import title
@@ -22,6 +23,21 @@ _SIGN_OF_A_SOLUTION = re.compile(
 _LEADS_TO_REPOSITORY = re.compile(
     r"launch_buttons|repository_|use_(repository|edit_page|issues|source)_button"
 )
+_HOW_TO_INSTALL = """
+
+## Install the library
+
+To run the notebooks, you need <a href="{link}" download>{wheel}</a>.
+That file holds the library, these notebooks and their recorded results. If you were given the book as a
+folder, it is also at the top of that folder. With Python 3.11 or newer, run this beside it:
+
+```console
+python -m pip install {wheel} jupyterlab
+circuitbook list
+```
+
+In Colab, upload a notebook, and then upload that file under Files. The first code cell installs it.
+"""
 
 
 def check_solutions_are_tagged(notebook: Notebook) -> None:
@@ -62,6 +78,14 @@ def cut_for_students(root: Path) -> None:
         if not any(folder.iterdir()):
             folder.rmdir()
     _check_other_files(root, {notebook.path for notebook in book.contents})
+
+
+def say_how_to_install(root: Path, wheel: str) -> None:
+    """End the front page, if it is in Markdown, with a link to the wheel at the top of the site."""
+    name = posixpath.normpath(str(read_settings(root / "_toc.yml").get("root")).lstrip("/"))
+    if (front_page := root / f"{name.removesuffix('.md')}.md").is_file():
+        with front_page.open("a", encoding="utf-8") as file:
+            file.write(_HOW_TO_INSTALL.format(link="../" * name.count("/") + wheel, wheel=wheel))
 
 
 def _check_other_files(root: Path, notebooks: set[Path]) -> None:

@@ -20,10 +20,11 @@ from circuitbook.errors import InputError
 from circuitbook.publishing.exercise_cells import fold_solutions, unproven
 from circuitbook.publishing.failures import RunError, explain, names_copy, without_copy
 from circuitbook.publishing.jobs import in_thread
+from circuitbook.publishing.markup import tagged
 from circuitbook.publishing.notebook_files import not_a_notebook, notebook_json
 from circuitbook.publishing.outputs import EXPORT_VARIABLE, FORMAT_VERSION, TEXT_VARIABLE
 from circuitbook.publishing.settings import Values
-from circuitbook.publishing.sources import Book, Notebook
+from circuitbook.publishing.sources import Book, Notebook, code_cells
 from circuitbook.publishing.tidying import tidy
 from circuitbook.storage import write_atomically
 from circuitbook.views.embedding import STATIC_VARIABLE
@@ -31,7 +32,7 @@ from circuitbook.views.embedding import STATIC_VARIABLE
 INJECTED = "injected-parameters"
 STARTS = 3  # kernels that start together may choose the same port, and then one of them dies
 
-# papermill cannot read a type such as `str | None`, and calls its parameter unknown. Ours are checked before.
+# papermill calls a parameter unknown if declared `str | None`, as in older books. Ours are checked before.
 # A kernel that died is started again, or reported in our own words.
 _HANDLED = re.compile("unknown parameter|Kernel died")
 logging.getLogger("papermill").addFilter(lambda entry: not _HANDLED.search(entry.getMessage()))
@@ -49,7 +50,7 @@ def execute(
     """Run a notebook in `folder` (by default the current one), and return it with tidy outputs."""
     given = notebook.changed(values)
     executed, died = in_thread(lambda: _run(notebook, given, _kernel(variables, folder or Path.cwd())))
-    own = [c for c in executed.cells if not (_tagged(c, INJECTED) or _tagged(c, ERROR_MARKER_TAG))]
+    own = [c for c in executed.cells if not (tagged(c, INJECTED) or tagged(c, ERROR_MARKER_TAG))]
     if failure := explain(notebook.name, own, died, failed_copy):
         try:
             if names_copy(failure):
@@ -57,7 +58,7 @@ def execute(
         except InputError:  # which must not hide why the notebook failed
             raise type(failure)(f"{without_copy(failure)}\nCannot keep it as {failed_copy}.") from None
         raise failure
-    for cell in _code(executed):
+    for cell in code_cells(executed.cells):
         cell.outputs = tidy(cell.outputs, book.root)
     result = with_outputs(notebook, values, executed)
     result.metadata.circuitbook.parameters = notebook.defaults | given
@@ -70,16 +71,16 @@ def with_outputs(notebook: Notebook, values: Values, executed: NotebookNode) -> 
     Starting from the source is what leaves papermill's timings and paths behind.
     """
     result = read_notebook(notebook.path)
-    ran = [cell for cell in _code(executed) if not _tagged(cell, INJECTED)]
-    if [cell.source for cell in ran] != [cell.source for cell in _code(result)]:
+    ran = [cell for cell in code_cells(executed.cells) if not tagged(cell, INJECTED)]
+    if [cell.source for cell in ran] != [cell.source for cell in code_cells(result.cells)]:
         raise InputError(f"The code of {notebook.name} changed while it ran. Run the command again.")
-    for cell, done in zip(_code(result), ran, strict=True):
+    for cell, done in zip(code_cells(result.cells), ran, strict=True):
         cell.outputs, cell.execution_count = done.outputs, done.execution_count
         for key in ("execution", "papermill"):
             cell.metadata.pop(key, None)
     fold_solutions(result.cells)
     if given := notebook.changed(values):
-        place = 1 + [_tagged(cell, "parameters") for cell in result.cells].index(True)
+        place = 1 + [tagged(cell, "parameters") for cell in result.cells].index(True)
         result.cells.insert(place, _values_cell(given, result.cells[place - 1].execution_count))
     result.metadata.pop("papermill", None)
     result.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
@@ -91,7 +92,7 @@ def with_outputs(notebook: Notebook, values: Values, executed: NotebookNode) -> 
 
 def require_proven(notebook: Notebook, executed: NotebookNode) -> None:
     """What is published must show each stub failing its check, and each solution passing it."""
-    if faults := unproven([cell for cell in executed.cells if not _tagged(cell, INJECTED)]):
+    if faults := unproven([cell for cell in executed.cells if not tagged(cell, INJECTED)]):
         raise RunError(f"In {notebook.name}, {', and '.join(faults)}. See docs/adding-a-notebook.md.")
 
 
@@ -170,11 +171,3 @@ def _values_cell(given: Values, after: int | None) -> NotebookNode:
     return nbformat.v4.new_code_cell(
         source, id=INJECTED, execution_count=count, metadata={"tags": [INJECTED]}
     )
-
-
-def _code(notebook: NotebookNode) -> list[NotebookNode]:
-    return [cell for cell in notebook.cells if cell.cell_type == "code"]
-
-
-def _tagged(cell: NotebookNode, tag: str) -> bool:
-    return tag in cell.metadata.get("tags", [])

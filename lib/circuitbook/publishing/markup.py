@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 MATHS = 'class="math'
 # Sphinx loads MathJax only where it sees maths, and it does not look into captions.
 HIDDEN_MATHS = "<span hidden>${}$</span>"
-SETUP = "setup"  # tags the note on installing, which pages leave out
+INSTALL = "install-circuitbook"  # tags the set-up cell
+SETUP = "setup"  # tags the Markdown note that older notebooks have in its place
 
 
 def tagged(cell: dict[str, Any], tag: str) -> bool:

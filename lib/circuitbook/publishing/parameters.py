@@ -16,6 +16,7 @@ from circuitbook.safe_yaml import BoundedLoader
 
 _SCALARS = {"int": int, "float": float, "bool": bool, "str": str}
 _TYPE = re.compile(r"(?P<list>list\[)?(?P<scalar>int|float|bool|str)(?(list)\])(?P<optional> \| None)?")
+_IMPORT = "from typing import Optional"
 _NOTHING = ("", "~", "none", "null")
 TAG_ERRORS = (ValueError, LookupError, AttributeError, RecursionError)  # from the constructors of YAML
 
@@ -41,7 +42,7 @@ class TextLoader(BoundedLoader):
 class Parameter:
     name: str
     type: str
-    default: Any
+    default: Any  # `...` if a reader computes it
     doc: str
 
     def convert(self, given: object) -> Any:
@@ -54,10 +55,11 @@ class Parameter:
         try:
             return adapter.validate_python(_split(given) if kind["list"] else given)
         except (yaml.YAMLError, *TAG_ERRORS):  # pydantic's is a ValueError
-            raise InputError(
-                f"The parameter {self.name} takes {self.type}, not {quoted(given)}. "
-                f"Its default is {self.default!r}."
-            ) from None
+            refusal = f"The parameter {self.name} takes {self.type}, not {quoted(given)}."
+            # A reader who edits the cell replaces the default.
+            edited = self.default is ... or str(self.default) == str(given)
+            remedy = "Change it, and run its cell again." if edited else f"Its default is {self.default!r}."
+            raise InputError(f"{refusal} {remedy}") from None
 
 
 @cache
@@ -74,13 +76,19 @@ def declared(source: str, notebook: str) -> dict[str, Parameter]:
         raise _malformed(notebook, getattr(error, "text", None) or source) from None
     tokens = tokenize.generate_tokens(io.StringIO(source).readline)
     comments = {t.start[0]: t.string.lstrip("# ") for t in tokens if t.type == tokenize.COMMENT}
-    parameters = [_parameter(statement, comments, notebook) for statement in statements]
+    parameters = [_parameter(line, comments, notebook) for line in statements if ast.unparse(line) != _IMPORT]
     return {parameter.name: parameter for parameter in parameters}
+
+
+def read_type(hint: ast.expr) -> str | None:
+    """The type, if a parameter may have it. `Optional[X]`, which papermill needs, reads as `X | None`."""
+    written = re.sub(r"^Optional\[(.+)\]$", r"\1 | None", ast.unparse(hint))
+    return written if _TYPE.fullmatch(written) else None
 
 
 def _parameter(line: ast.stmt, comments: dict[int, str], notebook: str) -> Parameter:
     match line:
-        case ast.AnnAssign(ast.Name(name), hint, ast.expr() as value) if _TYPE.fullmatch(ast.unparse(hint)):
+        case ast.AnnAssign(ast.Name(name), hint, ast.expr() as value) if kind := read_type(hint):
             try:
                 default = ast.literal_eval(value)
             except (ValueError, TypeError):
@@ -88,7 +96,7 @@ def _parameter(line: ast.stmt, comments: dict[int, str], notebook: str) -> Param
             # The formatter may spread a long line, and its comment, over several.
             span = range(line.lineno, (line.end_lineno or line.lineno) + 1)
             doc = " ".join(comments[number] for number in span if number in comments)
-            return Parameter(name, ast.unparse(hint), default, doc)
+            return Parameter(name, kind, default, doc)
     raise _malformed(notebook, ast.unparse(line))
 
 
@@ -103,5 +111,5 @@ def _malformed(notebook: str, line: str) -> InputError:
     return InputError(
         f"Cannot read `{line.strip()}` in the parameters cell of {notebook}. Write each line as "
         "`name: type = value  # what it is`, with a plain value and a type that is int, float, bool, str "
-        "or a list of one of them, with or without `| None`."
+        "or a list of one of them, with or without `Optional[...]` around it."
     )

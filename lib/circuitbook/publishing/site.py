@@ -13,23 +13,27 @@ from nbformat import NotebookNode
 from circuitbook.errors import InputError
 from circuitbook.folders import move_all
 from circuitbook.locks import locked, scratch
-from circuitbook.publishing import cache, editions, report, slides
+from circuitbook.publishing import cache, editions, report, setup_cells, slides, student_wheel
 from circuitbook.publishing.configuration import drop_pages, editing, sphinx_settings
 from circuitbook.publishing.execution import read_notebook, write_notebook
 from circuitbook.publishing.exercise_cells import SOLUTION, fold_solutions
 from circuitbook.publishing.failures import RunError, without_colour
-from circuitbook.publishing.handouts import handout, with_note
+from circuitbook.publishing.handouts import handout
 from circuitbook.publishing.jobs import for_each
 from circuitbook.publishing.markup import HIDDEN_MATHS, MATHS, tagged
 from circuitbook.publishing.repository import Repository, repository_of
 from circuitbook.publishing.settings import Values
 from circuitbook.publishing.sources import Book, Notebook
-from circuitbook.storage import no_room
+from circuitbook.storage import no_room, write_atomically
 from circuitbook.views.embedding import static_files
 
 MARKER = ".circuitbook-site"  # a site is replaced whole, so it must be one of ours
 EXTENSIONS = ["circuitbook.publishing.pages.extension", "circuitbook.publishing.pages.contents"]
 FOLDED_SOLUTION = '<details class="cb-solution"><summary>Show solution'
+_ADDRESS_MISSING = (
+    "Colab opens the files in notebooks/, and some lack the repository's address. "
+    "Run `circuitbook refresh --setup`, and commit them."
+)
 
 
 def build(
@@ -45,6 +49,8 @@ def build(
     repository = None if student else repository_of(book)
     for notebook in book.contents if student else []:
         editions.check_solutions_are_tagged(notebook)
+    if repository and setup_cells.outdated(book.contents, repository):
+        print(f"Note: {_ADDRESS_MISSING}", file=sys.stderr)
 
     def executed(notebook: Notebook, threads: int | None) -> NotebookNode:
         return cache.executed(book, notebook, values.get(notebook.name, {}), folder, threads)
@@ -57,19 +63,29 @@ def build(
         if student:
             editions.cut_for_students(source)
             Book(source).copy_to(made)
+            editions.say_how_to_install(source, student_wheel.NAME)
         handouts = {}
         for notebook, page in zip(book.contents, pages, strict=True):
             file, changed = f"{notebook.page}.ipynb", notebook.changed(values.get(notebook.name, {}))
             if (source / file).exists():  # one that is listed under the instructor's page has gone with it
                 page = editions.without_solutions(page) if student else page
-                handouts[file] = handout(page, changed, repository)
-                write_notebook(source / file, _for_sphinx(notebook, page))
+                setup = (
+                    setup_cells.from_wheel(student_wheel.NAME, notebook)
+                    if student
+                    else setup_cells.from_repository(repository)
+                )
+                handouts[file] = handout(page, changed, setup)
+                write_notebook(source / file, _for_sphinx(notebook, page, setup))
         _configure(source, repository)
-        site = made / "html" if student else made
-        _render(source).rename(site)
+        rendered = _render(source)
         for file, content in handouts.items():
-            for place in [site / "_sources", made] if student else [site / "_sources"]:
+            for place in [rendered / "_sources", made] if student else [rendered / "_sources"]:
                 write_notebook(place / file, content)
+        if student:
+            wheel = student_wheel.pack(made)
+            for place in (made, rendered):  # the site may be all that is published
+                write_atomically(place / student_wheel.NAME, wheel)
+        site = rendered.rename(made / "html" if student else made)
         (made / MARKER).touch()
         with locked(folder):
             earlier = [(target, work / "earlier")] if target.exists() else []
@@ -83,11 +99,12 @@ def _stored(notebook: Notebook) -> NotebookNode:
     return read_notebook(notebook.path)
 
 
-def _for_sphinx(notebook: Notebook, page: NotebookNode) -> NotebookNode:
+def _for_sphinx(notebook: Notebook, page: NotebookNode, setup: NotebookNode) -> NotebookNode:
     report.hide_records(page)
     file = quote(f"{'../' * notebook.page.count('/')}_sources/{notebook.page}.ipynb")
     link = f'<p class="cb-download"><a href="{file}" download>Download this notebook</a></p>'
-    with_note(page, nbformat.v4.new_markdown_cell(link))
+    setup.metadata.mystnb = {"code_prompt_show": "Show the set-up", "code_prompt_hide": "Hide it"}
+    setup_cells.with_setup(page, setup).cells.insert(1, nbformat.v4.new_markdown_cell(link))
     for cell in (cell for cell in page.cells if tagged(cell, "parameters")):  # or they fill a phone's screen
         cell.metadata.tags.append("hide-input")
         cell.metadata.mystnb = {"code_prompt_show": "Show the parameters", "code_prompt_hide": "Hide them"}

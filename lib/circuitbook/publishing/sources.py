@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 
 from circuitbook.errors import InputError, unknown
+from circuitbook.publishing.markup import INSTALL, tagged
 from circuitbook.publishing.notebook_files import notebook_json
 from circuitbook.publishing.parameters import TAG_ERRORS, Parameter, TextLoader, declared
 from circuitbook.storage import read_bytes
@@ -86,7 +87,7 @@ class Notebook:
         return f"{self.name} {reason}. Run `circuitbook refresh {self.name}`."
 
     def _code(self) -> list[dict[str, Any]]:
-        return [cell for cell in self.content["cells"] if cell["cell_type"] == "code"]
+        return code_cells(self.content["cells"])
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,11 @@ class Book:
         found = {notebook.page: notebook for notebook in self._on_disk}
         pages = [page for key, name in dict.fromkeys(_pages(entry)) for page in _matching(key, name, found)]
         return [found[page] for page in dict.fromkeys(pages) if page in found]
+
+
+def code_cells(cells: list[Any]) -> list[Any]:
+    """Without the set-up cell, on which no result depends, so that a new address costs no run."""
+    return [cell for cell in cells if cell["cell_type"] == "code" and not tagged(cell, INSTALL)]
 
 
 def book_around(path: Path) -> Book | None:
