@@ -1,11 +1,14 @@
 """A local server that speaks the Messages API. Its replies are scripted here: none is Claude's."""
 
 import json
+import os
 import re
+import socket
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+KEY = "not-a-real-key-7f3a"
 ANSWERING_MODEL = "scripted-stand-in"
 SCHEMA = {"first": "The first word.", "middle": "The words between, if any.", "end": "The last word."}
 
@@ -101,3 +104,25 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+def serving(monkeypatch):
+    """The stand-in, and the only address that a test can look up or connect to."""
+    server = Server()
+    for name in list(os.environ):
+        if name.startswith("ANTHROPIC_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("NO_PROXY", "*")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    look_up, connect = socket.getaddrinfo, socket.socket.connect
+
+    def ours(address):
+        assert tuple(address) == server.server_address
+        return address
+
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: look_up(*ours(a[:2]), *a[2:], **k))
+    monkeypatch.setattr(socket.socket, "connect", lambda self, address: connect(self, ours(address)))
+    yield server
+    server.shutdown()
+    server.server_close()

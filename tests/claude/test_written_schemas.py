@@ -4,51 +4,32 @@ import asyncio
 import importlib
 import itertools
 import json
-import os
 import re
+import shutil
 import signal
-import socket
 import sys
 import threading
 import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import stand_in
-from stand_in import SCHEMA, cut, error, message, proposal
+from stand_in import KEY, SCHEMA, cut, error, message, proposal
 
 import circuitbook as cb
 from circuitbook.schema.claude import api, client, plan_schema, texts, write_schema
 from engine import tiny
 
-KEY = "not-a-real-key-7f3a"
 PATIENCE = 20  # seconds; only a failing test waits this long
 INVALID = cut([0], [5], [1])
 
 
 @pytest.fixture(autouse=True)
 def server(monkeypatch):
-    """The stand-in, and the only address that a test can look up or connect to."""
-    server = stand_in.Server()
-    for name in list(os.environ):
-        if name.startswith("ANTHROPIC_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("NO_PROXY", "*")
-    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://127.0.0.1:{server.server_port}")
-    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-    look_up, connect = socket.getaddrinfo, socket.socket.connect
-
-    def ours(address):
-        assert tuple(address) == server.server_address
-        return address
-
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: look_up(*ours(a[:2]), *a[2:], **k))
-    monkeypatch.setattr(socket.socket, "connect", lambda self, address: connect(self, ours(address)))
-    yield server
-    server.shutdown()
-    server.server_close()
+    yield from stand_in.serving(monkeypatch)
 
 
 @pytest.fixture(scope="module")
@@ -176,10 +157,50 @@ def test_a_bad_reply_is_fed_back(server, write, step, reply, problem):
     assert (result.calls, result.rounds, result.task._schema.counts) == (3, 1, ((1, 0, 1),))
 
 
-def test_each_cut_off_doubles_the_room(server, write):
+def test_each_cut_off_raises_the_limit(server, write, model):
     server.script = lambda call: message('{"spans": [{"na', "max_tokens") if len(server.calls) < 3 else None
     assert write(1).rounds == 1
-    assert [call.body["max_tokens"] for call in server.calls] == [5_000, 10_000, 20_000, 5_000]
+    assert [call.body["max_tokens"] for call in server.calls] == [8_000, 16_000, 21_000, 8_000]
+    assert re.search("thinking.* 8,000 .* 21,000 ", str(plan_schema(model, task(1), mask=False)))
+
+
+@pytest.mark.parametrize(("step", "calls"), [("propose", 3), ("apply", 4)])
+def test_thinking_that_fills_every_limit_stops_the_run_after_one_round(server, write, step, calls):
+    def script(call):
+        if call.step == step:
+            status, body = message("", "max_tokens")
+            body["content"].pop()  # only the thinking is left
+            body["usage"]["output_tokens"] = call.body["max_tokens"]
+            return status, body
+
+    server.script = script
+    with pytest.raises(cb.InputError, match=r"Round 1 .* cut off .* 21,000 .* thinking .* another `claude`"):
+        write(1)
+    assert len(server.calls) == calls
+    server.script = lambda call: None
+    again = write(1)
+    assert (again.rounds, again.cached_calls, again.calls) == (2, calls, 2)
+
+
+def test_designing_gets_more_effort_than_cutting(server, write):
+    write(6)
+    efforts = {(call.step, call.body["output_config"]["effort"]) for call in server.calls}
+    assert efforts == {("propose", "medium"), ("unify", "medium"), ("apply", "low")}
+
+
+def test_a_model_that_rejects_the_effort_is_asked_without_it(server, write):
+    rejection = error(400, "This model does not support the effort parameter.")
+    server.script = lambda call: rejection if "effort" in call.body["output_config"] else None
+    result = write(6, concurrency=1, max_calls=9)
+    assert (result.calls, len(server.calls), len(server.answered)) == (9, 10, 9)
+    assert write(6).calls == 0
+
+
+def test_the_replies_that_the_release_cached_are_found(server, write, tmp_path):
+    """Its proposal was cut off twice, and its first cut was invalid."""
+    shutil.copytree(Path(__file__).parents[1] / "stored/v1/claude_replies", tmp_path, dirs_exist_ok=True)
+    result = write(1)
+    assert (result.cached_calls, result.task._schema.counts, server.calls) == (5, ((1, 0, 1),), [])
 
 
 def test_a_failed_proposal_is_left_to_the_unifying_call(server, write):
@@ -278,6 +299,7 @@ def test_a_passing_overload_costs_no_try(server, write, status):
     [
         (error(401, f"{KEY} is wrong"), 1, "rejected the key.*ANTHROPIC_API_KEY"),
         (error(400, f"no credit for {KEY}"), 1, "no credit for <key>"),
+        (error(400, "no effort helps"), 2, "no effort helps"),
         (error(404), 1, "no model 'some-claude'"),
         (error(429), 6, "rate limit.*concurrency.*cached"),
         (error(529), 6, "overloaded.*cached"),

@@ -15,6 +15,10 @@ RETRIES = 5  # the SDK's own, with back-off, after a rate limit, a server error 
 RESUME = "Finished calls are cached, so running again goes on from here."
 
 
+class EffortRejectedError(Exception):
+    """The model takes no effort setting, as some older ones do not. A rejected request is not billed."""
+
+
 def connect() -> "Anthropic":
     key = os.environ.get(KEY, "").strip()
     if not key:
@@ -42,6 +46,9 @@ def send(sdk: "Anthropic", request: dict[str, Any]) -> Reply:
             output_tokens=message.usage.output_tokens,
         )
     except APIStatusError as error:
+        # The SDK lists no code for this. Whatever its wording, such a message names the setting.
+        if error.status_code == 400 and "effort" in request["output_config"] and "effort" in error.message:
+            raise EffortRejectedError from None
         problem = _explain(error, request["model"])
     except APIConnectionError:
         problem = f"Cannot reach the API. Check the network, any proxy and ANTHROPIC_BASE_URL. {RESUME}"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from circuitbook.errors import InputError
 from circuitbook.schema.claude import api, cache
+from circuitbook.schema.claude.plan import LIMITS
 from circuitbook.schema.claude.replies import Form, Reply
 from circuitbook.tasks.batches import progress
 
@@ -25,23 +26,24 @@ class Client:
         self.claude, self.folder, self.concurrency, self.max_calls = claude, folder, concurrency, max_calls
         self.paid: list[Reply] = []
         self.cached: list[Reply] = []
-        self._started = 0
+        self._started, self._takes_effort = 0, True
         self._sdk: Anthropic | None = None
         self._lock, self._stopped = threading.Lock(), threading.Event()
 
-    def ask(self, text: str, form: type[Form], room: int, occasion: Sequence[int]) -> Reply:
-        """`occasion` tells repeats of a request apart, or a retry would get the cached bad reply again."""
+    def ask(self, text: str, form: type[Form], cut_offs: int, occasion: Sequence[int]) -> Reply:
+        """`cut_offs` counts the earlier tries that reached their limit. `occasion` tells repeats of a request
+        apart, or a retry would get the cached bad reply again."""
         request: dict[str, Any] = {
             "model": self.claude,
-            "max_tokens": room,
             "messages": [{"role": "user", "content": text}],
             "output_config": {"format": {"type": "json_schema", "schema": form.model_json_schema()}},
         }
-        path = cache.entry(self.folder, [request, occasion])
+        # Named as in the first release, which set no effort and other limits, so that its replies are found.
+        path = cache.entry(self.folder, [request | {"max_tokens": 5_000 * 2**cut_offs}, occasion])
         if reply := cache.load(path):
             self.cached.append(reply)
             return reply
-        reply = api.send(self._admit(), request)
+        reply = self._send(request | {"max_tokens": LIMITS[cut_offs]}, form.effort)
         cache.save(path, reply)
         self.paid.append(reply)
         return reply
@@ -67,6 +69,17 @@ class Client:
     def close(self) -> None:
         if self._sdk is not None:
             self._sdk.close()
+
+    def _send(self, request: dict[str, Any], effort: str) -> Reply:
+        sdk = self._admit()
+        if self._takes_effort:
+            try:
+                return api.send(
+                    sdk, request | {"output_config": request["output_config"] | {"effort": effort}}
+                )
+            except api.EffortRejectedError:
+                self._takes_effort = False
+        return api.send(sdk, request)
 
     def _guarded(self, work: Callable[[Item], Result], item: Item) -> Result:
         try:

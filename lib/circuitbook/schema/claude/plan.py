@@ -15,6 +15,8 @@ from circuitbook.schema.saliency import saliency
 from circuitbook.tasks.task import Task, check_pairing
 
 GROUPS, GROUP_SIZE, TRIES, ROUNDS = 3, 5, 3, 10
+# Output tokens, thinking included: at first, and after each cut-off. Over 21,333 the SDK demands streaming.
+LIMITS = (8_000, 16_000, 21_000)
 
 # Guesses, for the estimate only: the API's tokenizer is not public, and the schema is not written yet.
 _CHARACTERS_PER_TOKEN, _FORMAT_TOKENS = 3, 200
@@ -41,7 +43,9 @@ class SchemaPlan:
     def __str__(self) -> str:
         return (
             f"Writing this schema takes {self.fewest_calls:,} to {self.most_calls:,} calls to Claude, less "
-            f"any cached. Rough estimate for the fewest: {self.estimated_input_tokens:,} input tokens."
+            f"any cached. Rough estimate for the fewest: {self.estimated_input_tokens:,} input tokens. "
+            "Output is billed too, Claude's thinking included, and is not in this estimate: a call may use "
+            f"up to {LIMITS[0]:,} tokens, or {LIMITS[-1]:,} if earlier tries were cut off."
         )
 
 

@@ -33,8 +33,11 @@ from circuitbook.storage import PathLike, expanded
 from circuitbook.tasks.task import Task
 
 SAMPLE_PERCENT, TASK_PERCENT = 80, 90
-ROOM = 5_000  # output tokens; doubled twice it stays under the 21,333 that the SDK allows without streaming
 _REMEDY = "Try another `seed` or `claude`, or split the task into sets of prompts that share one structure."
+_CUT_OFF = (
+    "the reply was cut off at its limit, after {tokens:,} output tokens. Claude's thinking counts towards "
+    "that limit, and is billed."
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Failure:
     """A request that used up its tries, and what was wrong with the last."""
 
     reason: str
+    cut_off: bool
 
 
 Cuts = dict[Prompt, tuple[int, ...] | Failure]
@@ -149,17 +153,17 @@ class _Round:
         return self.client.map(f"{label}, round {self.number}", schema, requests)
 
     def _insist(self, request: str, form: type[F], check: Callable[[F], Result]) -> Result | Failure:
-        text, room = request, ROOM
+        text, cut_offs = request, 0
         for attempt in range(TRIES):
-            reply = self.client.ask(text, form, room, (self.seed, self.number, attempt))
+            reply = self.client.ask(text, form, cut_offs, (self.seed, self.number, attempt))
             try:
                 return check(reply.read(form))
             except InputError as error:
                 problem = str(error)
             text = texts.retry(request, reply.text if reply.finished else "", problem)
-            if reply.stop_reason == "max_tokens":
-                room *= 2
-        return Failure(problem)
+            cut_offs += reply.cut_off
+        reason = _CUT_OFF.format(tokens=reply.output_tokens) if reply.cut_off else problem
+        return Failure(reason, reply.cut_off)
 
 
 def _find_schema(
@@ -176,15 +180,23 @@ def _find_schema(
         round_, sample = _Round(client, seed, number), draw_sample(prompts, among, seed, number)
         schema = round_.design(show_sample(model, task, sample, mask))
         if isinstance(schema, Failure):
-            problem = schema.reason
-            continue
-        cuts = round_.apply(schema, sample.values())
-        failed, lost = _failures(sample.values(), cuts), _failures(prompts, cuts)
-        # In a small task the sample's failures alone can put the final 90% out of reach.
-        if _enough(len(failed), len(sample), SAMPLE_PERCENT) and _enough(len(lost), len(task), TASK_PERCENT):
-            return round_, schema, cuts
-        problem = next(iter(failed.values()))
-    raise InputError(f"No schema fitted enough prompts in {ROUNDS} rounds. In the last: {problem} {_REMEDY}")
+            failures = [schema]
+        else:
+            cuts = round_.apply(schema, sample.values())
+            failures = [cut for cut in cuts.values() if isinstance(cut, Failure)]
+            # In a small task the sample's failures alone can put the final 90% out of reach.
+            within_reach = _enough(len(_failures(prompts, cuts)), len(task), TASK_PERCENT)
+            if within_reach and _enough(len(failures), len(sample), SAMPLE_PERCENT):
+                return round_, schema, cuts
+        # Such replies are the dearest, and the next round would likely buy more. A replay goes on.
+        if (cut_off := [each for each in failures if each.cut_off]) and any(r.cut_off for r in client.paid):
+            raise InputError(
+                f"Round {number} failed, because {cut_off[0].reason} The run stops here to save money. Use "
+                "shorter prompts or another `claude`, or run it again to pay for one more round."
+            )
+    raise InputError(
+        f"No schema fitted enough prompts in {ROUNDS} rounds. In the last: {failures[0].reason} {_REMEDY}"
+    )
 
 
 def _recut(task: Task, names: tuple[str, ...], prompts: Sequence[Prompt], cuts: Cuts) -> Task:

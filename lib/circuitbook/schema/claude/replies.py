@@ -1,13 +1,14 @@
 """The forms that Claude's replies take, and the checks that they have to pass."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from circuitbook.errors import InputError
 from circuitbook.schema.spans import check_names, validate
 
+# Retries quote these, so other wording would miss the replies that are cached.
 _UNFINISHED = {
     "max_tokens": "the reply was cut off at its length limit.",
     "refusal": "the request was refused.",
@@ -19,6 +20,7 @@ _UNFINISHED = {
 # The forms have no docstrings, since pydantic would send them along in the JSON schema.
 class Form(BaseModel):
     model_config = ConfigDict(extra="forbid")  # the API wants additionalProperties: false
+    effort: ClassVar[str]  # how hard Claude thinks, which is billed as output
 
 
 class DescribedSpan(Form):
@@ -27,6 +29,7 @@ class DescribedSpan(Form):
 
 
 class Proposal(Form):
+    effort = "medium"  # a few calls, on which all others depend
     spans: list[DescribedSpan]
 
     def descriptions(self) -> dict[str, str]:
@@ -42,6 +45,7 @@ class FilledSpan(Form):
 
 
 class Cut(Form):
+    effort = "low"  # a call for each prompt, which only follows the schema
     spans: list[FilledSpan]
 
     def counts(self, names: Sequence[str], length: int) -> tuple[int, ...]:
@@ -63,6 +67,10 @@ class Reply(BaseModel):
     @property
     def finished(self) -> bool:
         return self.stop_reason == "end_turn"
+
+    @property
+    def cut_off(self) -> bool:
+        return self.stop_reason == "max_tokens"
 
     def read(self, form: type[F]) -> F:
         if not self.finished:
