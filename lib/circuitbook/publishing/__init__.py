@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from circuitbook.publishing.asking import guard_released_notebook, was_set
 from circuitbook.publishing.authors_files import download
 from circuitbook.publishing.cards import show_claims
 from circuitbook.publishing.claims import Claim
@@ -52,8 +53,11 @@ __all__ = [
     "show_table",
     "show_view",
     "size_to_reach",
+    "was_set",
     "with_interval",
 ]
+
+guard_released_notebook()
 
 
 def __getattr__(name: str) -> "type[Diagram]":

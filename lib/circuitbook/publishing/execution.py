@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from nbformat import NotebookNode
 from papermill.execute import ERROR_MARKER_TAG
 
 from circuitbook.errors import InputError
+from circuitbook.publishing.asking import CLAUDE, has_key, how_to_ask
 from circuitbook.publishing.exercise_cells import fold_solutions, unproven
 from circuitbook.publishing.failures import RunError, explain, names_copy, without_copy
 from circuitbook.publishing.jobs import in_thread
@@ -49,6 +51,8 @@ def execute(
 ) -> NotebookNode:
     """Run a notebook in `folder` (by default the current one), and return it with tidy outputs."""
     given = notebook.changed(values)
+    if CLAUDE not in given and notebook.defaults.get(CLAUDE) and has_key():
+        sys.stderr.write(f"{notebook.name}: {how_to_ask(notebook.defaults[CLAUDE])}")
     executed, died = in_thread(lambda: _run(notebook, given, _kernel(variables, folder or Path.cwd())))
     own = [c for c in executed.cells if not (tagged(c, INJECTED) or tagged(c, ERROR_MARKER_TAG))]
     if failure := explain(notebook.name, own, died, failed_copy):

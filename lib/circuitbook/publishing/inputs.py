@@ -4,6 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
+from circuitbook.publishing.asking import asks_claude, has_key
 from circuitbook.publishing.settings import Values
 from circuitbook.publishing.sources import PACKAGE, Book, Notebook
 from circuitbook.storage import expanded
@@ -24,12 +25,14 @@ class Inputs:
         stems = tuple(f"{text}_" for text in texts(used))  # NAME also stands for the recordings NAME_PART
         results = sorted((self._book.root / "book" / "results").glob("*.json"))
         recordings = [path for path in results if f"{path.stem}_".startswith(stems)]
-        parts = {
+        parts: dict[str, object] = {
             "notebook": self._notebook.code_hash,
             "library": self._library,
             "files": [self._fingerprint(path_named(text)) for text in texts(used)],
             "data": [self._data, [self._fingerprint(path) for path in recordings]],
         }
+        if asks_claude(values):  # without a key, such a run goes on without Claude
+            parts["key"] = has_key()
         return {name: digest(part) for name, part in parts.items()}
 
     def _contents(self, files: dict[str, Path]) -> str:

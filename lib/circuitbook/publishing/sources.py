@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 
 from circuitbook.errors import InputError, unknown
+from circuitbook.publishing.asking import CLAUDE, asks_claude
 from circuitbook.publishing.markup import INSTALL, tagged
 from circuitbook.publishing.notebook_files import notebook_json
 from circuitbook.publishing.parameters import TAG_ERRORS, Parameter, TextLoader, declared
@@ -51,7 +52,9 @@ class Notebook:
         return {name: parameter.default for name, parameter in self.parameters.items()}
 
     def changed(self, values: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in values.items() if value != self.parameters[name].default}
+        """Those that make a run differ from one with no values. Naming Claude's default model does."""
+        kept = {CLAUDE} if asks_claude(values) else set()
+        return {name: v for name, v in values.items() if name in kept or v != self.parameters[name].default}
 
     @property
     def code_hash(self) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from circuitbook.errors import InputError, warn
 from circuitbook.publishing import settings
+from circuitbook.publishing.asking import CLAUDE
 from circuitbook.publishing.settings import Values
 from circuitbook.publishing.sources import Book, Notebook
 
@@ -42,7 +43,8 @@ def read(
     for name in (name for name in fixed if any(len(grid.get(name, ())) > 1 for grid in grids)):
         warn(f"-p {name} takes the place of that parameter's values in {file}. Leave it out to vary {name}.")
     grids = [grid | {name: [value] for name, value in fixed.items()} for grid in grids]
-    unset = {name: notebook.defaults[name] for grid in grids for name in grid} | base
+    defaults = notebook.defaults | {CLAUDE: None}  # a group that does not name Claude does not ask for it
+    unset = {name: defaults[name] for grid in grids for name in grid} | base
     cells = [
         unset | dict(zip(grid, values, strict=True))
         for grid in grids

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from circuitbook.errors import InputError, capped
 from circuitbook.publishing import runs
+from circuitbook.publishing.asking import CLAUDE
 from circuitbook.publishing.failures import RunError
 from circuitbook.publishing.inputs import Inputs
 from circuitbook.publishing.settings import Values
@@ -28,6 +29,7 @@ CHANGES = {
     "library": "the library",
     "files": "a file that a parameter names",
     "data": "the book's data",
+    "key": "whether there is an API key",
 }
 
 
@@ -87,6 +89,8 @@ def _run(
         if scheduler is None:
             return {"notebook": notebook.name, "values": cell.values, "folder": str(Path.cwd())}, [code]
         values, files = parcels.files(notebook.defaults | cell.values)
+        if CLAUDE not in cell.values:  # to send its default would be to ask for it
+            values.pop(CLAUDE, None)
         return {"notebook": notebook.name, "values": values, "folder": None}, [code, files]
 
     if scheduler is None:
