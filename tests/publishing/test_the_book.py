@@ -7,9 +7,10 @@ import pytest
 from tiny_books import PROJECT
 
 from circuitbook import InputError
-from circuitbook.publishing import load_recording, settings
+from circuitbook.publishing import load_recording, settings, setup_cells
 from circuitbook.publishing.markup import tagged
 from circuitbook.publishing.pages import reading
+from circuitbook.publishing.repository import repository_of
 from circuitbook.publishing.sources import Book
 from circuitbook.publishing.sweeps import grids
 
@@ -51,10 +52,13 @@ def test_the_books_stored_outputs_belong_to_its_code():
     assert [reason for notebook in Book(PROJECT).contents if (reason := notebook.stale())] == []
 
 
-def test_every_notebook_has_a_question_and_says_how_to_install_the_library():
+def test_every_notebook_has_a_question_and_installs_the_library():
+    setup = setup_cells.from_repository(repository_of(Book(PROJECT)))
     for notebook in Book(PROJECT).contents:  # Colab opens these very files
         assert reading.question(notebook).endswith("?"), notebook.name
-        assert "%pip install" in "".join(notebook.content["cells"][1]["source"])
+        second = notebook.content["cells"][1]
+        found = ("".join(second["source"]), second["metadata"])
+        assert found == (setup.source, setup.metadata), "Run `circuitbook refresh --setup`."
 
 
 def test_pages_and_slides_quote_figures_that_the_stored_notebooks_show():
