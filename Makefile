@@ -1,16 +1,20 @@
 # Each target sets up .venv first. ARGS goes to the command: make refresh ARGS=foundations/edge_attribution
 PYTHON ?= python3
 JOBS ?= 2
+TORCH ?= auto
 BIN := .venv/bin
 READY := .venv/.installed
+READABLE := .venv/.readable
 
-.PHONY: book read test refresh verify lint bench
+.PHONY: book read install test refresh verify lint bench
 
 book: $(READY)
 	$(BIN)/circuitbook build --jobs $(JOBS) $(ARGS)
 
-read: $(READY)
+read: $(READABLE)
 	$(BIN)/circuitbook build --stored $(ARGS)
+
+install: $(READY)
 
 # Here the notebooks must run without an error; `make verify` compares their outputs. The slowest is left to a build.
 # A file stays in one process, which a notebook's cells need. The slow files come first, so that all end together.
@@ -34,7 +38,10 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Circuitbook needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-# One call to pip, so that no dependency can bring in another torch than the pinned one.
 $(READY): requirements.txt pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --requirement requirements.txt --editable .
+	$(BIN)/python install.py --torch $(TORCH) $(if $(CPU_INDEX),--cpu-index "$(CPU_INDEX)")
+	touch $@ $(READABLE)
+
+$(READABLE): requirements-read.txt requirements.txt pyproject.toml | $(BIN)/python
+	$(BIN)/python install.py --read
 	touch $@

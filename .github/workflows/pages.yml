@@ -19,7 +19,7 @@ jobs:
       EDITION: ${{ vars.CIRCUITBOOK_EDITION || 'full' }}
       SITE: ${{ vars.CIRCUITBOOK_EDITION == 'student' && '_build/student/html' || '_build/html' }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/install
       - name: Give the book this repository's address, unless _config.yml has one
         run: |
@@ -27,7 +27,7 @@ jobs:
             export URL="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
             yq --inplace '.repository.url = strenv(URL) | .repository.branch = strenv(GITHUB_REF_NAME)' _config.yml
           fi
-      - uses: actions/cache@v4 # the build itself decides which of these runs still hold
+      - uses: actions/cache@v6 # the build itself decides which of these runs still hold
         with:
           path: _build/runs
           key: runs-${{ hashFiles('requirements.txt') }}-${{ github.sha }}
@@ -38,7 +38,7 @@ jobs:
         run: |
           playwright install --with-deps chromium
           CIRCUITBOOK_SITE="$SITE" pytest tests/publishing/test_every_page.py
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: ${{ env.SITE }}
 
@@ -53,4 +53,4 @@ jobs:
       url: ${{ steps.deployment.outputs.page_url }}
     steps:
       - id: deployment
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

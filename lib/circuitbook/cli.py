@@ -1,5 +1,6 @@
 """The `circuitbook` command. Each subcommand imports what it needs, so that `list` and `--help` are quick."""
 
+import importlib.util
 import io
 import sys
 import warnings
@@ -63,6 +64,8 @@ def build(
     """Run the notebooks that changed, and render the site in _build/html."""
     if stored and params is not None:
         raise InputError("--stored runs nothing, so --params would have no effect. Leave one of them out.")
+    if not stored:
+        _require_torch()
     book = find_book()
     values = settings.for_book(book, params)
     from circuitbook.publishing import site
@@ -89,6 +92,7 @@ def run(
     params: ParameterFile = None,
 ) -> None:
     """Run one notebook, and write its page, figures, tables and results.json."""
+    _require_torch()
     book, out = find_book(), expanded(out)
     notebook = book.notebook(name)
     values = settings.for_notebook(book, notebook, params, pairs or [])
@@ -111,6 +115,7 @@ def record(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite a recording of that name.")] = False,
 ) -> None:
     """Run one notebook, and keep its tables and claims for the book to show as a recorded run."""
+    _require_torch()
     book = _own_book()
     notebook = book.notebook(name)
     values = settings.for_notebook(book, notebook, params, pairs or [])
@@ -143,6 +148,7 @@ def sweep(
     ] = False,
 ) -> None:
     """Run one notebook over a grid of parameters, and gather results.csv. Run it again to resume."""
+    _require_torch()
     from circuitbook.publishing.sweeps import grids
 
     book = find_book()
@@ -200,12 +206,14 @@ def refresh(
     if setup:
         setup_cells.update(_chosen(book, names), repository_of(book))
     else:
+        _require_torch()
         for_each(_chosen(book, names), lambda notebook, _: stored.refresh(book, notebook), jobs)
 
 
 @app.command()
 def verify(names: Names = None, jobs: Jobs = 1) -> None:
     """Check with nbval that a rerun gives the outputs stored in notebooks/."""
+    _require_torch()
     from circuitbook.publishing import stored
 
     book = find_book()
@@ -225,6 +233,10 @@ def main(arguments: list[str] | None = None) -> None:
         raise
     except InputError as error:
         _stop(str(error), 2)
+    except ModuleNotFoundError as error:
+        if not error.name or "." in error.name:  # a package is broken, not absent
+            raise
+        _stop(_lacks(error.name), 2)
     except RunError as error:
         _stop(str(error), 1)
     except OSError as error:
@@ -245,6 +257,19 @@ def _show_warning(others: Callable[..., None], message: Any, category: type[Warn
 def _stop(message: str, status: int) -> NoReturn:
     print(capped(message), file=sys.stderr)
     sys.exit(status)
+
+
+def _require_torch() -> None:
+    """`make read` leaves it out. A notebook would find that out only in its kernel."""
+    if importlib.util.find_spec("torch") is None:
+        raise InputError(_lacks("torch"))
+
+
+def _lacks(package: str) -> str:
+    return (
+        f"This command needs {package}, which is not installed. "
+        "In the project's folder, run `make install`, or `python install.py` in an environment of your own."
+    )
 
 
 def _own_book() -> Book:

@@ -4,7 +4,7 @@ description: Set up .venv as make does, put it on the path, and download the boo
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v7
       with:
         python-version: "3.11"
         cache: pip
@@ -13,14 +13,10 @@ runs:
       run: |
         python -m venv .venv
         if [ "$RUNNER_OS" = Windows ]; then programs=Scripts; else programs=bin; fi
-        if [ "$RUNNER_OS" = Linux ]; then # PyPI's build brings several GB of CUDA
-          .venv/bin/python -m pip install "$(grep '^torch==' requirements.txt)" \
-            --index-url https://download.pytorch.org/whl/cpu
-        fi
-        ".venv/$programs/python" -m pip install --requirement requirements.txt --editable .
-        touch .venv/.installed
+        ".venv/$programs/python" install.py
+        touch .venv/.installed .venv/.readable # or make would install again
         echo "$GITHUB_WORKSPACE/.venv/$programs" >> "$GITHUB_PATH"
-    - uses: actions/cache@v4
+    - uses: actions/cache@v6
       with:
         path: ~/.cache/huggingface/hub
         key: models-${{ runner.os }}

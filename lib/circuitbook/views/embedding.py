@@ -101,7 +101,7 @@ def static_files() -> dict[str, Path]:
     """
     package = importlib.util.find_spec("circuitsvis")  # importing it would import torch
     if package is None or package.origin is None:
-        raise InputError("Older attention views need circuitsvis. Install it with `pip install circuitsvis`.")
+        raise InputError("Older attention views need circuitsvis: run `pip install --no-deps circuitsvis`.")
     return {"circuitsvis.js": Path(package.origin).parent / "dist" / "cdn" / "iife.js"}
 
 
