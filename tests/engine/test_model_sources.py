@@ -164,6 +164,22 @@ def test_a_folder_in_shards_loads(tmp_path):
     assert_scores_as_usual(load(tmp_path, dtype="float64"), "llama")
 
 
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_folder_with_only_bin_weights_loads_or_gets_its_remedy(tmp_path, zipped):
+    module, file = tiny.transformer("llama"), tmp_path / "pytorch_model.bin"
+    module.config.save_pretrained(tmp_path)
+    torch.save(module.state_dict() | {"saved in": tmp_path}, file, _use_new_zipfile_serialization=zipped)
+    with_an_object = file.read_bytes()
+    torch.save(module.state_dict(), file, _use_new_zipfile_serialization=zipped)
+    whole = file.read_bytes()
+    for content in (with_an_object, whole[:-500], b"", b"version https://git-lfs.github.com/spec/v1\n"):
+        file.write_bytes(content)
+        with pytest.raises(cb.InputError, match=r"\.bin weights are cut off.*save_pretrained"):
+            load(tmp_path)
+    file.write_bytes(whole)
+    assert_scores_as_usual(load(tmp_path, dtype="float64"), "llama")
+
+
 def test_a_folder_without_a_tokenizer_asks_for_one(folder):
     for source in (folder, AutoModelForCausalLM.from_pretrained(folder)):
         with pytest.raises(cb.InputError, match=r"No tokenizer .* tokenizer="):

@@ -29,6 +29,19 @@ FAILURES = {
     "not a name": "there is no such model",
 }
 SPARE = ["tf_model.h5", "onnx/model.onnx", "model.fp16.safetensors", "pytorch_model.bin"]
+UNFETCHED = "tiny/bin-too"  # loaded straight from the hub
+
+# One process loads and then fetches, since starting one takes seconds.
+LOAD_AND_FETCH = f"""
+import sys, threading, circuitbook as cb, circuitbook.cli
+start = threading.Thread.start
+def watched(thread):
+    assert "conversion" not in thread.name, "transformers asks the hub to convert the weights"
+    start(thread)
+threading.Thread.start = watched
+cb.load_model("{UNFETCHED}", device="cpu")
+circuitbook.cli.main(["fetch", *sys.argv[1:]])
+"""
 
 LOAD = """
 import json, sys, torch, transformers, circuitbook as cb
@@ -95,7 +108,8 @@ def fetched(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fetch")
     root = folder / "hub"
     causal, judge = publish(root)
-    needed = {(name, file.name) for name in CAUSAL + OTHERS for file in (root / name).iterdir()}
+    shutil.copytree(root / "tiny/bin", root / UNFETCHED)
+    needed = {(name, file.name) for name in [*CAUSAL, *OTHERS, UNFETCHED] for file in (root / name).iterdir()}
     for model in ("tiny/whole", "tiny/sharded", "tiny/judge"):
         for name in SPARE:
             write(root / model / name, name)
@@ -109,7 +123,7 @@ def fetched(tmp_path_factory):
             command = [sys.executable, *arguments]
             return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
 
-        done = python("-m", "circuitbook", "fetch", *FAILURES, *CAUSAL, *OTHERS)
+        done = python("-c", LOAD_AND_FETCH, *FAILURES, *CAUSAL, *OTHERS)
     return SimpleNamespace(done=done, served=served, needed=needed, python=python, causal=causal, judge=judge)
 
 
@@ -124,6 +138,7 @@ def test_each_failure_gets_a_line_and_stops_no_other_model(fetched):
 
 
 def test_every_needed_file_comes_once_and_no_other_copy_of_the_weights(fetched):
+    """Also for the model that was loaded and not fetched, so the two agree."""
     assert sorted(each for each in fetched.served if each[0] not in FAILURES) == sorted(fetched.needed)
     for shards in ("model-0", "pytorch_model-0"):
         assert sum(name.startswith(shards) for _, name in fetched.needed) > 1

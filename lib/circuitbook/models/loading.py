@@ -6,6 +6,7 @@ transformers is imported on the first load, and TransformerLens when `model.brid
 import copy
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -84,6 +85,8 @@ def _by_name(
     if not name.strip():
         raise InputError("The model's name is empty. Give a hub name, such as 'openai-community/gpt2'.")
     location = str(expanded(name)) if name.startswith("~") else name
+    # Or, for .bin weights, transformers asks a service to convert the model, and downloads it once more.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     with _explained(name, revision), _quiet():
         # The configuration alone says whether the weights are worth downloading.
         config, _ = PreTrainedConfig.get_config_dict(location, revision=revision)
@@ -262,9 +265,17 @@ def _explained(name: str, revision: str | None) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, SafetensorError) as error:
+    except Exception as error:
         cause = str(error).strip().partition("\n")[0]
-        if expanded(name).is_dir():
+        callers = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if torch.load.__code__ in callers:  # it fails with errors of any type
+            remedy = (
+                "its .bin weights are cut off, damaged or a Git LFS pointer, or hold more than tensors. "
+                "Copy or download them again, or write them with the model's save_pretrained"
+            )
+        elif not isinstance(error, OSError | ValueError | SafetensorError):
+            raise
+        elif expanded(name).is_dir():
             remedy = f"{cause.rstrip('.')}. It should hold what save_pretrained writes, tokenizer included"
         elif "gated" in cause:
             remedy = "it is gated. Accept its licence on huggingface.co, then run `hf auth login`"
