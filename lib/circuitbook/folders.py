@@ -5,12 +5,17 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from circuitbook.errors import InputError
 from circuitbook.locks import locked
-from circuitbook.storage import write_atomically
+from circuitbook.storage import CLOSE_IT, write_atomically
 
 MANIFEST = ".circuitbook-run.json"  # lists the files of the last run, to tell them from the user's
 FORMAT_VERSION = 1
 RESULTS = "results.json"  # leaves first and arrives last, so a folder that has it is whole
+
+
+class InUse(InputError, PermissionError):
+    """The system refused a move, as Windows does while a program has the file open."""
 
 
 def deliver(made: Path, out: Path, stale: Iterable[str] = ()) -> Path | None:
@@ -20,7 +25,13 @@ def deliver(made: Path, out: Path, stale: Iterable[str] = ()) -> Path | None:
     Commands that share a folder take turns here, so the later one sets the other's results aside.
     """
     with locked(out):
-        return _deliver(made, out, stale)
+        try:
+            return _deliver(made, out, stale)
+        except InUse as error:  # a table that is open in a spreadsheet must not cost the whole run
+            move(made, kept := _unused(out / "new"))
+            raise InUse(
+                f"{error} The earlier results are unchanged, and the new ones are in {kept}."
+            ) from None
 
 
 def _deliver(made: Path, out: Path, stale: Iterable[str]) -> Path | None:
@@ -43,12 +54,21 @@ def _deliver(made: Path, out: Path, stale: Iterable[str]) -> Path | None:
 
 
 def place_for_earlier(out: Path) -> Path:
-    return next(f for number in itertools.count(1) if not (f := out / "previous" / str(number)).exists())
+    return _unused(out / "previous")
+
+
+def _unused(parent: Path) -> Path:
+    return next(f for number in itertools.count(1) if not (f := parent / str(number)).exists())
 
 
 def move(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(target)
+    try:
+        source.replace(target)
+    except PermissionError as error:
+        raise InUse(
+            f"Cannot move {source}: {error.strerror}. {CLOSE_IT}, or work in another folder."
+        ) from None
 
 
 def move_all(moves: list[tuple[Path, Path]]) -> None:

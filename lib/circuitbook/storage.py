@@ -12,6 +12,7 @@ from circuitbook.errors import InputError, warn
 PathLike = str | os.PathLike[str]
 
 ABANDONED_SECONDS = 600  # a file that is still being written is never this old
+CLOSE_IT = "Close any program that has it open"  # Windows moves and replaces no file that is in use
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MAKE_ROOM = "Earlier results are kept. Free some space, and try again."
 # Programs that open these go by the name. Our own readers go by the content, so the others can be read back.
@@ -58,9 +59,15 @@ def write_atomically(path: PathLike, content: str | bytes, *, kind: str | None =
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        message = no_room(error, path) or f"Cannot write {path}: {error.strerror}. Choose another path."
-        raise InputError(message) from None
+        raise _cannot_write(error, path) from None
     return target
+
+
+def _cannot_write(error: OSError, path: PathLike) -> InputError:
+    remedy = "Choose another path."
+    if isinstance(error, PermissionError) and expanded(path).is_file():
+        remedy = f"{CLOSE_IT}, or choose another path."
+    return InputError(no_room(error, path) or f"Cannot write {path}: {error.strerror}. {remedy}")
 
 
 def no_room(failure: object, place: object) -> str | None:
