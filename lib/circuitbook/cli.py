@@ -35,7 +35,8 @@ ParameterFile = Annotated[
     ),
 ]
 Pairs = Annotated[
-    list[Any] | None, typer.Option("-p", metavar="NAME VALUE", help="Set a parameter. May be repeated.")
+    list[Any] | None,  # Colab's Typer takes Any only with a parser
+    typer.Option("-p", metavar="NAME VALUE", help="Set a parameter. May be repeated.", parser=lambda x: x),
 ]
 Name = Annotated[str, typer.Argument(metavar="NOTEBOOK", help="A name from `circuitbook list`.")]
 Names = Annotated[list[str] | None, typer.Argument(metavar="[NOTEBOOK]...", help="By default, all of them.")]
