@@ -53,6 +53,10 @@ def attempt(read, path, content):
 
 PROMPTS = tiny.prompts(3).assign(group=["é", "é", "b"])
 RECORDS = PROMPTS.assign(answer=[[" w1", " w2"]] * 3, distractor=" t1").to_dict("records")
+MIB_RECORDS = [
+    {"prompt": f"{word}1 w2", "choices": {"label": [f"{word}3", f"{word}4"]}, "answerKey": 1} for word in "wt"
+]
+MIB_RECORDS = [MIB_RECORDS[0] | {"symbol_counterfactual": MIB_RECORDS[1]}] * 2
 PROMPT_FILES = {
     "a.csv": mangling.spliced(PROMPTS.to_csv(quoting=csv.QUOTE_ALL).encode("utf-8-sig")),
     "b.csv": mangling.spliced(PROMPTS.iloc[:, :4].to_csv(sep=";").encode("cp1252")),
@@ -60,6 +64,8 @@ PROMPT_FILES = {
     "d.tsv": mangling.spliced(b"prompt\tcorrupt\tcorrect_idx\nw1 w2\tt1 w2\t4\nw3 w2\tt3 w2\t5\n"),
     "e.json": mangling.json_file(json.dumps(RECORDS).encode()),
     "f.jsonl": mangling.spliced("\n".join(map(json.dumps, RECORDS)).encode()),
+    "g.parquet": mangling.spliced(PROMPTS.to_parquet(compression=None)),
+    "h.json": mangling.json_file(json.dumps(MIB_RECORDS).encode()),
 }
 
 

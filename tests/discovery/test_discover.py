@@ -56,6 +56,20 @@ def run(model, tmp_path, monkeypatch, capsys):
     return run
 
 
+def test_the_counterfactual_is_chosen_from_the_command_line_and_in_python(run, model):
+    frame = behaviours.prompts()
+    twins = frame.pop("corrupted")
+    frame["same_counterfactual"] = [{"prompt": text} for text in frame["clean"]]
+    frame["twin_counterfactual"] = [{"prompt": text} for text in twins]
+    frame.to_parquet("rows.parquet")
+    status, output, _ = run("rows.parquet", "--check", "--counterfactual", "twin")
+    assert status == 0 and "The checks passed" in output
+    status, _, errors = run("rows.parquet", "--check", "--counterfactual", "other")
+    assert status == 2 and "Choose from: same, twin." in errors
+    with pytest.raises(cb.InputError, match="Every corrupted prompt equals"):
+        cb.discover(frame, model, counterfactual="same")
+
+
 @pytest.fixture
 def no_scoring(monkeypatch):
     monkeypatch.setattr(job, "attribute", lambda *_, **__: pytest.fail("it went on to score"))

@@ -13,7 +13,7 @@ import tiny
 from saved_prompts import FILES, answers, load
 
 import circuitbook as cb
-from circuitbook.tasks import prompt_file, tables
+from circuitbook.tasks import decoding, prompt_file, tables
 from circuitbook.tasks.prompt_file import read_prompts
 
 HEADER = ["clean", "corrupted", "answer", "distractor"]
@@ -35,7 +35,7 @@ FRAME = pd.DataFrame(ROWS, columns=HEADER)
 
 
 def cells(source, **options):
-    prompts, _, notes, _ = read_prompts(source, **options)
+    prompts, _, notes, *_ = read_prompts(source, **options)
     return [[p.clean, p.corrupted, *p.answers, *p.distractors] for p in prompts], notes
 
 
@@ -117,11 +117,29 @@ def test_what_is_left_out_of_a_file_is_said_once(saved, content, note):
     [("saved-in-poland.csv", "cp1250", "Łódź"), ("saved-on-a-mac.csv", "mac-roman", "café")],
 )
 def test_an_encoding_is_detected_and_a_word_is_shown(gpt2_words, name, encoding, word):
+    if decoding.OLD_CHARDET and encoding == "cp1250":
+        pytest.skip("this chardet does not know Windows-1250")
     task, [said] = load(FILES / name, gpt2_words)
     assert all(word in text for text in task.to_frame()["clean"])
     assert f"read as {encoding}, which gives {word!r}" in said
     named, said = load(FILES / name, gpt2_words, encoding=encoding)
     assert (named.pairs, said) == (task.pairs, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Когда Иван и Мария пошли в магазин, Мария дала книгу", "cp1251"),
+        ("太郎と花子が店に行ったとき、花子は①の本を渡した", "cp932"),
+        ("当小明和小红去商店的时候，小红把书给了", "gb18030"),
+        ("Tom 😀", "utf-8"),
+        ("café", "utf-16-be"),
+    ],
+    ids=lambda each: each if each.isascii() else "",
+)
+def test_other_scripts_are_detected(text, encoding):
+    text = "clean,answer\n" + f'"{text}", a\n' * 2
+    assert decoding.decode(text.encode(encoding), "prompts.csv", None)[0] == text
 
 
 def test_a_named_encoding_overrides_the_guess(gpt2_words):
@@ -140,6 +158,8 @@ def test_a_named_encoding_overrides_the_guess(gpt2_words):
     ["naïve", "Straße", "François", "piñata", "città", "Århus", "a–b", "a—b", "Tom’s", "€5", "œuvre", "µm"],
 )
 def test_one_word_in_windows_1252_is_read_as_that(saved, word):
+    if decoding.OLD_CHARDET and word == "Straße":
+        pytest.skip("this chardet misjudges a lone ß")
     frame = FRAME.replace("When", f"At the {word}", regex=True)
     assert cells(saved(frame.to_csv(index=False).encode("cp1252")))[0] == frame.values.tolist()
 

@@ -20,7 +20,8 @@ def discover(
         str,
         typer.Argument(
             metavar="FILE",
-            help="CSV, TSV, JSON or .xlsx with columns clean, corrupted, answer, distractor; or `example`.",
+            help="CSV, TSV, JSON, Parquet or .xlsx with columns clean, corrupted, answer, distractor, "
+            "or with MIB's; or `example`.",
         ),
     ],
     out: Annotated[str | None, _option("Options", "DIR", "The folder for the results.")] = None,
@@ -70,6 +71,9 @@ def discover(
     exact: Annotated[
         bool, _option("Prompts", None, "Take the cells as typed, spaces and all.", "--exact")
     ] = False,
+    counterfactual: Annotated[
+        str | None, _option("Prompts", "NAME", "Of MIB's prompts, such as abc; by default MIB's own choice.")
+    ] = None,
     chat: Annotated[bool, _option("Prompts", None, "Use the model's chat template.", "--chat")] = False,
     spans: Annotated[
         str | None,

@@ -68,6 +68,7 @@ def discover(
     every_piece: bool = False,
     encoding: str | None = None,
     exact: bool = False,
+    counterfactual: str | None = None,
     chat: bool = False,
     claude: str | None = None,
     max_calls: int | None = None,
@@ -75,7 +76,7 @@ def discover(
     """Find a small circuit that reaches a faithfulness, judge it on other prompts, and explain it.
 
     Args:
-        prompts: The path of a prompt file, a DataFrame with its columns, a built-in task, or "example".
+        prompts: The path of a prompt file, a DataFrame or Dataset, a built-in task, or "example".
         model, revision, device, dtype: As for `load_model`.
         out: A folder for the report and the other files. Without it, `Discovery.save` writes them later.
         target: The faithfulness to reach; by default 0.9.
@@ -92,6 +93,7 @@ def discover(
         refine_steps: The steps of each refinement.
         seed: Deals the prompts, and draws the random circuit and the resamples.
         reference, n, drop_unequal, first_piece, every_piece, encoding, exact, chat: As for `load_task`.
+        counterfactual: Which of MIB's counterfactuals corrupts the prompts, as for `load_task`.
         claude, max_calls: As for `write_schema`.
     """
     given = locals()

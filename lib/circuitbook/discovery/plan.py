@@ -4,9 +4,7 @@ import os
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
-
-import pandas as pd
+from typing import Any
 
 from circuitbook.discovery import EXAMPLE, checks
 from circuitbook.discovery.estimate import Estimate, estimate
@@ -18,13 +16,10 @@ from circuitbook.models.loading import load_model
 from circuitbook.models.model import Model
 from circuitbook.schema.aligned import align, lay_over
 from circuitbook.schema.spans import span_a_token
-from circuitbook.storage import PathLike
 from circuitbook.tasks.loading import BUILT_IN, load_task
 from circuitbook.tasks.metrics import choose_metric
-from circuitbook.tasks.prompt_file import read_prompts
+from circuitbook.tasks.prompt_file import Source, read_prompts
 from circuitbook.tasks.task import Task
-
-Source: TypeAlias = PathLike | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -33,7 +28,7 @@ class Plan:
 
     Attributes:
         settings: With the choices that were left open filled in, so that they repeat this run.
-        file: The prompts as the user named them, or None for a DataFrame.
+        file: The prompts as the user named them, or None for a DataFrame or Dataset.
         dropped: The rows that were left out, each with the reason.
         ability: A sentence on how well the model does the task.
     """
@@ -93,7 +88,7 @@ def make_plan(prompts: Source, settings: Settings) -> Plan:
         measure=None if goal.size else goal.measure,
         target=goal.target,
     )
-    file = None if isinstance(prompts, pd.DataFrame) else os.fspath(prompts)
+    file = os.fspath(prompts) if isinstance(prompts, str | os.PathLike) else None
     return Plan(filled, file, task.dropped, model, task, rows, goal, ability)
 
 
@@ -131,6 +126,7 @@ def _load(prompts: Source, settings: Settings) -> tuple[Model, Task]:
         "drop_unequal",
         "encoding",
         "exact",
+        "counterfactual",
     )
     options = {name: getattr(settings, name) for name in names}
     if isinstance(prompts, str) and prompts.lower().replace("-", "_") in BUILT_IN:
@@ -139,7 +135,13 @@ def _load(prompts: Source, settings: Settings) -> tuple[Model, Task]:
         if prompts == "example" and not Path(prompts).is_file():
             prompts = EXAMPLE
         # A fault in the file should not wait for the model to load.
-        read_prompts(prompts, settings.n, encoding=settings.encoding, exact=settings.exact)
+        read_prompts(
+            prompts,
+            settings.n,
+            encoding=settings.encoding,
+            exact=settings.exact,
+            counterfactual=settings.counterfactual,
+        )
     model = load_model(
         settings.model, device=settings.device, dtype=settings.dtype, revision=settings.revision
     )

@@ -31,6 +31,7 @@ class Settings:
     every_piece: bool
     encoding: str | None
     exact: bool
+    counterfactual: str | None
     chat: bool
     spans: str | None
     claude: str | None

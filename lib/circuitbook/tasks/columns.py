@@ -34,6 +34,8 @@ COLUMNS = {
 }
 REQUIRED = ("clean", "answer")
 SPAN = re.compile(r"span\s*:(.*)", re.IGNORECASE | re.DOTALL)
+# As MIB names its columns. A flattened table has a column for each field.
+COUNTERFACTUAL = re.compile(r"(.+?)_counterfactual(\..+)?")
 
 
 def _key(name: str) -> str:
@@ -50,6 +52,8 @@ _KEYS = {
 def likeness_to_header(cells: Sequence[str]) -> int:
     """How many of the two columns that a table needs are named here. A title may happen to name one."""
     keys = set(map(_key, cells)) if len(cells) > 1 else set()
+    if keys and any(map(COUNTERFACTUAL.fullmatch, cells)):
+        keys.add("answer")  # MIB has no column for it
     return sum(not keys.isdisjoint(_KEYS[role]) for role in REQUIRED)
 
 

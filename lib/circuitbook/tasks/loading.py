@@ -1,4 +1,4 @@
-"""Make a task from a built-in generator, a prompt file or a DataFrame."""
+"""Make a task from a built-in generator, a prompt file, a DataFrame or a Dataset."""
 
 import inspect
 import os
@@ -10,19 +10,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import pandas as pd
 import torch
 
 from circuitbook.errors import InputError, unknown, warn, whole_number
 from circuitbook.models.model import Model
 from circuitbook.schema.aligned import align
 from circuitbook.schema.spans import Schema, span_a_token
-from circuitbook.storage import PathLike
 from circuitbook.tasks import greater_than, ioi, mcqa, sva, winobias
 from circuitbook.tasks.batches import progress
+from circuitbook.tasks.mib_files import MibFile
 from circuitbook.tasks.peap_files import NO_TWIN
 from circuitbook.tasks.pieces import row_a_piece
-from circuitbook.tasks.prompt_file import read_prompts
+from circuitbook.tasks.prompt_file import Source, read_prompts
 from circuitbook.tasks.prompts import UNEQUAL_REMEDY, Cut, Encoder, Prompt, UnequalPair
 from circuitbook.tasks.screening import screen, screen_answers, warn_if_guessing
 from circuitbook.tasks.spacing import choose_spaces
@@ -31,14 +30,24 @@ from circuitbook.tasks.task import REFERENCES, Pair, Task
 BUILT_IN = {"ioi": ioi, "greater_than": greater_than, "winobias": winobias, "sva": sva, "mcqa": mcqa}
 # Each value of `keep`, with the rules that it tries in turn.
 KEEP = {"all": ["all"], "right": ["right"], "top": ["top"], "prefer_top": ["top", "right", "all"]}
-FILE_OPTIONS = ("n", "reference", "chat", "first_piece", "every_piece", "drop_unequal", "encoding", "exact")
+FILE_OPTIONS = (
+    "n",
+    "reference",
+    "chat",
+    "first_piece",
+    "every_piece",
+    "drop_unequal",
+    "encoding",
+    "exact",
+    "counterfactual",
+)
 DEFAULT_PROMPTS = 128
 DRAWS_PER_PROMPT = 20
 SAMPLE = 32  # prompts screened at a time, and enough to tell a model that guesses
 
 
 def load_task(
-    source: PathLike | pd.DataFrame,
+    source: Source,
     model: Model,
     *,
     n: int | None = None,
@@ -50,13 +59,15 @@ def load_task(
     drop_unequal: bool = False,
     encoding: str | None = None,
     exact: bool = False,
+    counterfactual: str | None = None,
     **options: Any,
 ) -> Task:
     """Load prompts and tokenise them for `model`.
 
     Args:
         source: `ioi`, `greater_than`, `winobias`, `sva`, `mcqa`, the path of a prompt file, or a DataFrame
-            with its columns. Of a pair of files in PEAP's layout, give the clean one.
+            or `datasets.Dataset` with its columns or with MIB's. Of a pair of files in PEAP's layout, give
+            the clean one.
         n: How many prompts: by default 128 of a built-in task and all of a file, else its first `n`.
         seed: Draws a built-in task's prompts.
         reference: What stands in for an edge outside a circuit: the `corrupted` prompt's activation,
@@ -71,6 +82,8 @@ def load_task(
         encoding: The encoding of a text file, such as `cp1250`. By default it is detected.
         exact: Take the cells as typed. By default stray spaces are mended, and an answer without a leading
             space gets one if the model finds that likelier.
+        counterfactual: Which column `NAME_counterfactual` holds the corrupted prompts, such as `abc` in MIB's
+            IOI. The default is the one that MIB uses for the task.
         **options: A built-in task's `keep` (`all`; `right`, the default, where the model prefers the
             answer to the distractor; `top`, where the answer is its top token; `prefer_top`, which falls
             back on `right` and then `all` if too few pass), and the task's own, which docs/prompts.md lists.
@@ -100,19 +113,19 @@ def load_task(
     if isinstance(source, str) and (name := source.lower().replace("-", "_")) in BUILT_IN:
         if encoding or exact:
             raise InputError(f"`encoding` and `exact` are for files, and {name} is built in. Leave them out.")
+        if counterfactual is not None:
+            raise InputError(
+                f"`counterfactual` picks a column, and {name} is built in. Leave it out, or give MIB's file."
+            )
         rng = random.Random(whole_number("seed", seed, least=0))
         return _built_in(
             name, encoder, n or DEFAULT_PROMPTS, rng, reference or BUILT_IN[name].REFERENCE, options
-        )
-    if not isinstance(source, str | os.PathLike | pd.DataFrame):
-        raise InputError(
-            f"Cannot load a task from a {type(source).__name__}. Give a name, path or DataFrame."
         )
     if isinstance(source, str) and source.replace("-", "_").isidentifier() and not os.path.exists(source):  # noqa: PTH110
         raise InputError(f"{unknown('task', source, BUILT_IN)} Or give the path of a prompt file.")
     if options:
         raise unknown("option for a prompt file", next(iter(options)), FILE_OPTIONS)
-    return _from_table(source, encoder, n, reference, drop_unequal, encoding)
+    return _from_table(source, encoder, n, reference, drop_unequal, encoding, counterfactual)
 
 
 def _built_in(name: str, encoder: Encoder, n: int, rng: random.Random, reference: str, options: dict) -> Task:
@@ -175,15 +188,18 @@ def _distinct(prompts: Iterator[Prompt]) -> Iterator[Prompt]:
 
 
 def _from_table(
-    source: PathLike | pd.DataFrame,
+    source: Source,
     encoder: Encoder,
     n: int | None,
     reference: str | None,
     drop_unequal: bool,
     encoding: str | None,
+    counterfactual: str | None,
 ) -> Task:
     model = encoder.model
-    prompts, has_ids, notes, peap = read_prompts(source, n, encoding=encoding, exact=encoder.exact)
+    prompts, has_ids, notes, peap, mib = read_prompts(
+        source, n, encoding=encoding, exact=encoder.exact, counterfactual=counterfactual
+    )
     alone = prompts[0].corrupted is None
     reference = reference or (winobias.REFERENCE if peap and peap.winobias and alone else "corrupted")
     if peap:
@@ -192,11 +208,14 @@ def _from_table(
             raise InputError(NO_TWIN)
     for note in notes:  # first, since they may explain a refusal
         warn(note)
+    if mib:
+        encoder.exact |= not encoder.chat  # a prompt of arithmetic may end in a space, and MIB keeps it
+        prompts, unusable = mib.fit(encoder, prompts)
     encoder.check_longest(prompts[:n])
     if encoder.every_piece and prompts[0].distractors:
         warn("The distractors are not used, since `every_piece` measures the answer's log-probability.")
         prompts = [replace(prompt, distractors=()) for prompt in prompts]
-    name = "table" if isinstance(source, pd.DataFrame) else Path(source).name
+    name = Path(source).name if isinstance(source, str | os.PathLike) else "table"
     choose_spaces(encoder, prompts[:n])
     task = _assemble(name, encoder, prompts, reference, n=n, drop_unequal=drop_unequal)
     if peap and peap.years and task.pairs[0].distractors:
@@ -211,6 +230,8 @@ def _from_table(
             f"{len(task.dropped)} of {len(whole) + len(task.dropped)} rows were dropped, since their two "
             f"prompts differ in length. The first is row {next(iter(task.dropped))}; task.dropped has all."
         )
+    if mib:
+        task = _with_dropped(task, mib, unusable, n)
     places = {prompt.row: prompt.where for prompt in prompts}
     if reference == "corrupted":
         _check_corruption(whole, places)
@@ -224,6 +245,19 @@ def _from_table(
     warn_if_guessing(model, task, screen_answers(model, task, max(1, len(whole) // SAMPLE))["right"])
     mixed_lengths = len({len(task.pairs[rows[0]].clean) for rows in by_answer}) > 1
     return align(model, task) if mixed_lengths and prompts[0].spans is None else task
+
+
+def _with_dropped(task: Task, mib: MibFile, unusable: dict[Hashable, str], n: int | None) -> Task:
+    """Count MIB's unusable rows among the dropped ones, as far as `n` made loading read."""
+    rows, used = list(mib.rows), len(set(task.rows))
+    read = rows[: rows.index(task.rows[-1]) + 1] if used == n else rows
+    if reasons := [unusable[row] for row in read if row in unusable]:
+        warn(
+            f"{len(reasons)} of {len(read)} rows cannot be used, and were dropped; task.dropped has all. "
+            f"The first is {reasons[0]}"
+        )
+    every = {**task.dropped, **unusable}
+    return replace(task, dropped={row: every[row] for row in read if row in every}, kept=used / len(read))
 
 
 def _check_corruption(task: Task, places: dict[Hashable, str]) -> None:

@@ -1,20 +1,23 @@
-"""The columns of a prompt file or DataFrame, read into prompts."""
+"""The columns of a prompt file, DataFrame or Dataset, read into prompts."""
 
 import ast
 import codecs
+import os
 import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
 from circuitbook.errors import InputError
 from circuitbook.schema.spans import check_names
 from circuitbook.storage import PathLike, expanded, read_bytes
+from circuitbook.tasks import mib_files
+from circuitbook.tasks.arrow_rows import Dataset, is_parquet, read_dataset, read_parquet
 from circuitbook.tasks.columns import (
     COLUMNS,
     REQUIRED,
@@ -30,12 +33,15 @@ from circuitbook.tasks.guards import unguarded
 from circuitbook.tasks.json_rows import read_json
 from circuitbook.tasks.peap_files import PeapFile, convert
 from circuitbook.tasks.prompts import Prompt
-from circuitbook.tasks.tables import MOST_BYTES, MOST_CELLS, Converted, Row, Table, named
+from circuitbook.tasks.tables import MOST_BYTES, MOST_CELLS, Converted, Row, Table, as_text, named
+
+Source: TypeAlias = PathLike | pd.DataFrame | Dataset
 
 MOST_ROWS = 100_000
 MOST_CHARACTERS = 100_000  # in a cell; refused before any is tokenised
 SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|N/A|ERROR!|SPILL!)")
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how .xlsx and .ods start, and .xls
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
 
 GUARD = "An apostrophe before =, +, - or @ guards a cell in exported tables"
 GUARD_OFF = f"{GUARD}, so it was taken off. To keep one, type two."
@@ -53,20 +59,29 @@ class PromptFile(NamedTuple):
     has_ids: bool  # whether any answer is a token id
     notes: list[str]  # what was guessed or left out
     peap: PeapFile | None = None
+    mib: mib_files.MibFile | None = None
 
 
 def read_prompts(
-    source: PathLike | pd.DataFrame, n: int | None = None, *, encoding: str | None = None, exact: bool = False
+    source: Source,
+    n: int | None = None,
+    *,
+    encoding: str | None = None,
+    exact: bool = False,
+    counterfactual: str | None = None,
 ) -> PromptFile:
     """The prompts. It gives no warning itself. With `n`, a table may pass the limit on rows."""
+    if not isinstance(counterfactual, str | None):
+        raise InputError(f"counterfactual must be a name such as 'abc', not {counterfactual!r}.")
     table = _read_table(source, encoding, exact)
     if len(table.rows) > MOST_ROWS and (n is None or n > MOST_ROWS):
         raise InputError(
             f"The table has more than {MOST_ROWS:,} rows, which is the limit. A few hundred are enough to "
             "find a circuit: take the first rows with `n`, or save a sample."
         )
-    path = None if isinstance(source, pd.DataFrame) else expanded(source)
-    table, peap = convert(_filled(table), path, lambda twin: _filled(_read_table(twin, encoding, exact)))
+    path = expanded(source) if isinstance(source, str | os.PathLike) else None
+    table, mib = mib_files.convert(_filled(table), counterfactual, path.name if path else "The table")
+    table, peap = convert(table, path, lambda twin: _filled(_read_table(twin, encoding, exact)))
     if not (rows := table.rows):
         raise InputError("The table has no prompts. Add a row for each.")
     columns, spans = find_columns(table.header), find_spans(table.header)
@@ -86,7 +101,38 @@ def read_prompts(
         notes.append(f"These columns are empty, and were ignored: {named(empty)}.")
     if ignored := _names(table.header, rows, sorted(filled - {*used.values(), *spans})):
         notes.append(ignored_note(ignored, [role for role in COLUMNS if role not in used]))
-    return PromptFile(prompts, bool(ids), table.notes + notes, peap)
+    return PromptFile(prompts, bool(ids), table.notes + notes, peap, mib)
+
+
+def _check_source(source: object) -> None:
+    """Refuse what is not one table, such as all the splits of a data set."""
+    kind = type(source).__name__
+    if isinstance(source, Mapping) and source and all(isinstance(each, Dataset) for each in source.values()):
+        splits = list(map(str, source))
+        raise InputError(f"A {kind} holds the splits {named(splits)}. Give one, such as data[{splits[0]!r}].")
+    if kind.startswith("IterableDataset"):
+        raise InputError(f"An {kind} is read as it arrives. Load one split, without streaming=True.")
+    if isinstance(source, Mapping) or not isinstance(source, str | os.PathLike | pd.DataFrame | Dataset):
+        raise InputError(f"Cannot load a task from a {kind}. Give a name, path, DataFrame or Dataset.")
+    if not isinstance(source, str | os.PathLike):
+        return
+    if os.path.isdir(path := expanded(source)):  # noqa: PTH112
+        raise _folder(path)
+    if os.fspath(source).startswith("mib-bench/") and not os.path.exists(path):  # noqa: PTH110
+        raise InputError(
+            f"There is no file {source}, and data sets are not downloaded. Give one of its files, or the "
+            "split that datasets.load_dataset returns."
+        )
+
+
+def _folder(path: Path) -> InputError:
+    if any(path.glob("dataset_*.json")):
+        remedy = "Open it with datasets.load_from_disk, and give one split or its to_parquet file."
+    else:
+        inside = (file for file in [*path.glob("*"), *path.glob("*/*")] if file.suffix.lower() in SUFFIXES)
+        files = sorted(file.relative_to(path).as_posix() for file in inside)
+        remedy = f"Give one of its files: {named(files)}." if files else "Give the path of a prompt file."
+    return InputError(f"{path} is a folder. {remedy}")
 
 
 def _filled(table: Table) -> Table:
@@ -97,10 +143,15 @@ def _filled(table: Table) -> Table:
     return table._replace(rows=[row for row in rows if row.cells])
 
 
-def _read_table(source: PathLike | pd.DataFrame, encoding: str | None, exact: bool) -> Table:
+def _read_table(source: Source, encoding: str | None, exact: bool) -> Table:
+    _check_source(source)
     if isinstance(source, pd.DataFrame):
         return _from_frame(source.iloc[: MOST_ROWS + 1])
+    if isinstance(source, Dataset):
+        return read_dataset(source, MOST_ROWS + 1)
     path, content = Path(source), read_bytes(source, most=MOST_BYTES)
+    if is_parquet(content):
+        return read_parquet(content, path.name, MOST_ROWS + 1)
     if content.startswith(WORKBOOKS):
         from circuitbook.tasks.workbook import read_workbook  # openpyxl is slow to import
 
@@ -124,7 +175,7 @@ def _from_frame(frame: pd.DataFrame) -> Table:
 
 def _names(header: list[str], rows: list[Row], columns: list[int]) -> list[str]:
     """These columns' names, but for the row numbers that pandas writes first, which hold nothing to lose."""
-    if header[0] in ("", "Unnamed: 0") and all(_text(row.cells.get(0)).isdigit() for row in rows):
+    if header[0] in ("", "Unnamed: 0") and all(as_text(row.cells.get(0)).isdigit() for row in rows):
         columns = [column for column in columns if column]
     return ["".join(header[column : column + 1]).strip() or f"column {column + 1}" for column in columns]
 
@@ -143,19 +194,19 @@ class _RowReader:
     def prompt(self, row: Row) -> Prompt:
         try:
             cells = {role: self._cell(row, column, role) for role, column in self.columns.items()}
-            spans = {name: _text(self._cell(row, at, f"span:{name}")) for at, name in self.spans.items()}
+            spans = {name: as_text(self._cell(row, at, f"span:{name}")) for at, name in self.spans.items()}
             for role, cell in cells.items():
                 if cell is None and role != "group":
                     raise InputError(f"the {role!r} cell is empty. Fill it in, or delete the row.")
                 if cell is None:
                     self.notes.setdefault(NO_GROUP, row.where)
             return Prompt(
-                clean=_text(cells["clean"]),
-                corrupted=_text(cells.get("corrupted")) or None,
+                clean=as_text(cells["clean"]),
+                corrupted=as_text(cells.get("corrupted")) or None,
                 answers=_tokens(cells["answer"], "answer" in self.ids),
                 distractors=_tokens(cells.get("distractor", ()), "distractor" in self.ids),
                 spans=spans or None,
-                group=_text(cells.get("group")).strip() or None,
+                group=as_text(cells.get("group")).strip() or None,
                 where=row.where,
                 row=row.number,
                 doubt=row.doubt,
@@ -204,7 +255,7 @@ def _check_cell(cell: Any, column: str) -> None:
     for each in _listed(cell) if is_set else [cell]:
         if pd.api.types.is_list_like(each):
             problem = f"holds a {type(each).__name__}. Give each prompt a row, and each cell plain text"
-        elif len(text := _text(each)) > MOST_CHARACTERS:
+        elif len(text := as_text(each)) > MOST_CHARACTERS:
             problem = f"has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. Shorten it"
         elif column != "group" and SPREADSHEET_ERROR.fullmatch(text):
             problem = f"holds a spreadsheet's error, {text}. Format the column as text, and type it again"
@@ -222,21 +273,11 @@ def _listed(cell: Any) -> list[Any]:
 def _is_blank(cell: Any) -> bool:
     if isinstance(cell, str):
         return not cell
-    return not any(pd.api.types.is_list_like(each) or _text(each) for each in _listed(cell))
-
-
-def _text(cell: Any) -> str:
-    if isinstance(cell, str):
-        return str(cell)
-    if pd.api.types.is_list_like(cell):
-        return "".join(map(_text, cell))
-    if pd.isna(cell):
-        return ""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    return not any(pd.api.types.is_list_like(each) or as_text(each) for each in _listed(cell))
 
 
 def _tokens(cell: Any, as_ids: bool) -> Sequence[str | int]:
-    texts = [_text(each) for each in _listed(cell)]
+    texts = [as_text(each) for each in _listed(cell)]
     if "" in texts:
         raise InputError(f"the list {cell!r:.200} has an empty item. Delete it.")
     if not as_ids:

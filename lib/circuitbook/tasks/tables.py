@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
+import pandas as pd
+
 from circuitbook.errors import InputError
 
 HEADER_SEARCH_ROWS = 20
@@ -31,6 +33,16 @@ class Table(NamedTuple):
 
 class Converted(str):
     """The text for a value that a spreadsheet made of what was typed, such as a date."""
+
+
+def as_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return str(cell)
+    if pd.api.types.is_list_like(cell):
+        return "".join(map(as_text, cell))
+    if pd.isna(cell):
+        return ""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
 def named(names: Sequence[str]) -> str:

@@ -45,9 +45,9 @@ class Task:
         metric: The metric used when none is named.
         kept: The share of drawn prompts that passed a built-in task's `keep=`, or of a file's rows in use.
         rows: Where each prompt came from: its line in a file, its item in a JSON list (both from 1),
-            its label in a DataFrame, or its number in a built-in task (from 0). The pieces of an answer
-            have the same.
-        dropped: The rows that `drop_unequal` left out at loading, each with the reason.
+            its label in a DataFrame, or its number in a Parquet file, a Dataset or a built-in task (from 0).
+            The pieces of an answer have the same.
+        dropped: The rows that `drop_unequal` or MIB's rules left out at loading, each with the reason.
         chat: Whether the prompts stand in the model's chat template.
     """
 
