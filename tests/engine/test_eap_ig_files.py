@@ -1,17 +1,20 @@
-"""Circuits to and from the JSON of EAP-IG and MIB."""
+"""Circuits and scores to and from the JSON of EAP-IG and MIB."""
 
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import tiny
 import torch
+from saved_prompts import load
 
 import circuitbook as cb
 
 TESTS = Path(__file__).parents[1]
 THEIRS = TESTS.parents[1] / "shared/outside/eap-ig/gpt2_ioi_top300.json"
 needs_theirs = pytest.mark.skipif(not THEIRS.exists(), reason="EAP-IG's file is not beside the repository")
+MIBS = THEIRS.parents[1] / "mib/ioi-eap-ig.json"
 
 
 def read(path):
@@ -150,6 +153,56 @@ def test_a_circuit_with_spans_is_exported_only_without_them(tmp_path):
     assert loaded.to_frame()["score"].tolist() == pytest.approx([plain[edge] for edge in loaded.edges])
 
 
+def their_edges(layers, heads, parallel):
+    """The edges that their graph has for a `cfg`. Their reader fails on any other name."""
+    written, edges = ["input"], set()
+    for layer in range(layers):
+        own = [f"a{layer}.h{head}" for head in range(heads)]
+        edges |= {f"{sender}->{head}<{x}>" for sender in written for head in own for x in "qkv"}
+        edges |= {f"{sender}->m{layer}" for sender in (written if parallel else written + own)}
+        written += [*own, f"m{layer}"]
+    return edges | {f"{sender}->logits" for sender in written}
+
+
+@pytest.mark.parametrize("family", ["gpt2", "qwen3", "gpt_neox"])  # plain, grouped queries, and parallel
+def test_a_ranking_has_every_edge_with_its_sign_and_comes_back(family, tmp_path):
+    model, parallel = tiny.model(family), family == "gpt_neox"
+    swapped = tiny.prompts().rename(columns={"answer": "distractor", "distractor": "answer"})
+    # In one of the two the scores into the logits add up to less than zero, and must not be reversed.
+    for task in (tiny.task(model), load(swapped, model)[0]):
+        scores = cb.attribute(model, task, "eap")
+        content = read(path := scores.save(tmp_path / "importances.json", format="eap-ig"))
+        assert content["cfg"] == {"n_layers": 2, "n_heads": 4, "parallel_attn_mlp": parallel, "d_model": 16}
+        assert content["edges"] == {
+            name: {"score": scores[name], "in_graph": False} for name in their_edges(2, 4, parallel)
+        }
+        loaded = cb.load_scores(path)
+        assert loaded.to_frame()[["edge", "score"]].equals(scores.to_frame()[["edge", "score"]])
+        assert (loaded.origin, loaded.within(60)) == (scores.origin, scores.within(60))
+    with pytest.warns(cb.InputWarning, match="load_scores"):
+        assert len(cb.load_circuit(path)) == 0
+
+
+@pytest.mark.parametrize("reference", ["corrupted", "mean"])
+@pytest.mark.parametrize("method", ["eap", "eap-ig"])
+def test_scores_by_span_are_exported_as_those_of_the_method_without_positions(method, reference, tmp_path):
+    task = tiny.task(model := tiny.model("qwen3"), reference=reference)
+    with pytest.warns(cb.InputWarning, match="summed over the spans"):
+        path = cb.attribute(model, task, f"p{method}").save(tmp_path / "pooled.json", format="eap-ig")
+    loaded, plain = cb.load_scores(path), cb.attribute(model, task, method).to_frame()
+    assert (loaded.spans, len(loaded)) == (None, len(plain))
+    assert [loaded[edge] for edge in plain["edge"]] == pytest.approx(plain["score"].tolist())
+
+
+def test_a_ranking_of_zeros_comes_back_and_an_unknown_format_writes_nothing(tmp_path):
+    task = tiny.task(model := tiny.model("gpt2"))
+    scores = cb.Scores.from_frame(model, task, pd.DataFrame({"edge": ["input->m0"], "score": [0]}))
+    with pytest.raises(cb.InputError, match="Did you mean 'eap-ig'"):
+        scores.save(tmp_path / "zeros.json", format="eapig")
+    assert not list(tmp_path.iterdir())
+    assert cb.load_scores(scores.save(tmp_path / "zeros.json", format="eap-ig"))["m0->logits"] == 0
+
+
 @needs_theirs
 def test_their_circuit_for_gpt2_has_their_scores_and_faithfulness_and_is_written_back(gpt2, tmp_path):
     measured = read(TESTS / "reference/ioi_32.expected.json")["eap"]  # their package, on the same prompts
@@ -163,3 +216,16 @@ def test_their_circuit_for_gpt2_has_their_scores_and_faithfulness_and_is_written
     theirs, ours = read(THEIRS), read(circuit.save(tmp_path / "again.json", format="eap-ig"))
     assert (ours["cfg"], ours["nodes"]) == (theirs["cfg"], theirs["nodes"])
     assert ours["edges"] == {name: edge | {"score": -edge["score"]} for name, edge in theirs["edges"].items()}
+
+
+@pytest.mark.skipif(not MIBS.exists(), reason="MIB's file is not beside the repository")
+def test_a_ranking_for_gpt2_agrees_with_mibs_example_and_puts_what_helps_first(gpt2, tmp_path):
+    task = cb.load_task("ioi", gpt2, n=4, corruption="mib", order="both", keep="all")
+    theirs = read(MIBS)
+    ours = read(cb.attribute(gpt2, task, "eap").save(tmp_path / "importances.json", format="eap-ig"))
+    assert ours["cfg"] == theirs["cfg"]
+    assert all(ours[key].keys() == theirs[key].keys() for key in ("nodes", "edges"))
+    our, their = (pd.DataFrame(each["edges"]).loc["score"].astype(float) for each in (ours, theirs))
+    # MIB keeps the highest scores. Its example has the other sign: there the chief name mover is lowest.
+    assert our.filter(like="logits").idxmax() == their.idxmin() == "a9.h9->logits"
+    assert our.corr(their) < -0.7

@@ -270,7 +270,7 @@ def load_circuit(path: PathLike, *, model: Model | None = None, task: Task | Non
             )
         content = json.loads(text)
         circuit = Circuit(*eap_ig.read(content)) if eap_ig.is_eap_ig(content) else _read(content)
-    if circuit.rule.get("select") == "imported" and not len(circuit):
+    if circuit.rule.get("select") in ("imported", "ranking") and not len(circuit):
         warn(f"{path} marks no edge as in_graph, so the circuit is empty. cb.load_scores reads its scores.")
     if model is None and task is None:
         return circuit

@@ -1,4 +1,4 @@
-"""Circuits in the JSON of the EAP-IG package, which MIB takes too. docs/formats.md has the format."""
+"""Circuits and scores in the JSON of the EAP-IG package, which MIB takes too. See docs/formats.md."""
 
 import json
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from circuitbook.circuits.origin import UNKNOWN, Origin
 from circuitbook.errors import InputError, warn
 
 OURS = "circuitbook"  # the key for what their format lacks; their reader passes over it
+RANKING = {"select": "ranking"}  # the rule of a file that scores every edge and selects none
 
 
 class Contents(NamedTuple):
@@ -71,7 +72,8 @@ def read(content: dict[str, Any]) -> Contents:
     edges = stored.edges.values()
     indices = listed[torch.tensor([edge.in_graph for edge in edges], dtype=torch.bool)]
     scores = torch.full((len(header.graph),), torch.nan, dtype=torch.float64)
-    if any(edge.score for edge in edges):  # a graph that was never scored holds zeros
+    # A graph that was never scored holds zeros.
+    if header.rule == RANKING or any(edge.score for edge in edges):
         given = [torch.nan if edge.score is None else edge.score for edge in edges]
         scores[listed] = torch.tensor(given, dtype=torch.float64)
     # The edges into the logits add up to the clean metric minus the corrupted one, which should be positive.

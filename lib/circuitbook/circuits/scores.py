@@ -2,7 +2,7 @@
 
 import json
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,11 +15,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuitbook.circuits import eap_ig, files, names, selection
-from circuitbook.circuits.circuit import Circuit
+from circuitbook.circuits.circuit import FORMATS, Circuit
 from circuitbook.circuits.graph import Graph, graph_for
 from circuitbook.circuits.greedy import greedy_steps
 from circuitbook.circuits.origin import Origin, origin_of
-from circuitbook.errors import InputError, whole_number
+from circuitbook.errors import InputError, unknown, warn, whole_number
 from circuitbook.models.model import Model
 from circuitbook.storage import PathLike, expanded, read_bytes, write_atomically
 from circuitbook.tasks.task import Task, check_pairing
@@ -168,8 +168,21 @@ class Scores:
         spread = sizes @ (means - values).square()
         return (spread / (len(sizes) - 1) / sizes.sum()).sqrt().double().numpy()
 
-    def save(self, path: PathLike) -> Path:
-        """Write the scores as safetensors."""
+    def save(self, path: PathLike, *, format: str = "circuitbook") -> Path:
+        """Write the scores as safetensors, or with `format="eap-ig"` as the JSON that EAP-IG and MIB rank.
+
+        That JSON has neither standard errors nor positions. An edge gets the sum of its scores in all spans.
+        """
+        if format not in FORMATS:
+            raise unknown("format", format, FORMATS)
+        if format == "eap-ig":
+            if self.spans is not None:
+                warn(
+                    "EAP-IG's format has no positions, so each edge's scores were summed over the spans, and "
+                    "the crossing edges were left out. To keep them, also save without `format`."
+                )
+            unselected = self.top(0, prune=False).without_positions()
+            return replace(unselected, rule=eap_ig.RANKING).save(path, format=format)
         tensors = {"shard_means": self._shard_means.contiguous(), "shard_sizes": self._shard_sizes}
         metadata = {"circuitbook": json.dumps(files.header("scores", self.origin, self.graph))}
         return write_atomically(path, safetensors.torch.save(tensors, metadata), kind=".safetensors")
