@@ -1,4 +1,3 @@
-import fnmatch
 import random
 import shutil
 
@@ -7,6 +6,7 @@ import pytest
 import torch
 import yaml
 from frozen_oracle import FEATURES, SOURCE, TARGET, activate, blocks, ids, pair, random_transcoders, watch
+from huggingface_hub.utils import filter_repo_objects
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
@@ -99,21 +99,29 @@ def test_transcoders_that_cannot_be_used_are_explained(damage, message, tmp_path
         cb.trace(pair("gpt2")[1], SOURCE, transcoders=tmp_path)
 
 
-def test_the_hub_is_asked_for_the_weights_alone(tmp_path, monkeypatch):
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    """The folder that stands for lab/set@v2 on the hub, and the one that it is downloaded to."""
     hub, cache = tmp_path / "hub", tmp_path / "cache"
-    (cache / "wide").mkdir(parents=True), hub.mkdir()
-    random_transcoders(hub / "wide", cross=True)
-    (hub / "wide" / "examples.safetensors").touch()
+    hub.mkdir()
 
     def download(repository, revision, allow_patterns):
         if (repository, revision) != ("lab/set", "v2"):
             raise OSError("not found")
-        for name in (f"wide/{file.name}" for file in (hub / "wide").iterdir()):
-            if any(fnmatch.fnmatch(name, pattern) for pattern in allow_patterns):
-                shutil.copy(hub / name, cache / name)
+        names = [file.relative_to(hub).as_posix() for file in hub.rglob("*.*")]
+        for name in filter_repo_objects(names, allow_patterns=allow_patterns):
+            (cache / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(hub / name, cache / name)
         return str(cache)
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    return hub, cache
+
+
+def test_the_hub_is_asked_for_the_weights_alone(repository):
+    hub, cache = repository
+    random_transcoders(hub / "wide", cross=True)
+    (hub / "wide" / "examples.safetensors").touch()
     with pytest.raises(cb.InputError, match="hub did not provide"):
         cb.load_transcoders("lab/set/wide")
     configure(hub / "wide", feature_input_hook="hook_z")
@@ -124,6 +132,30 @@ def test_the_hub_is_asked_for_the_weights_alone(tmp_path, monkeypatch):
     transcoders = cb.load_transcoders("lab/set/wide@v2")
     assert (transcoders.cross_layer, transcoders.n_layers, transcoders.n_features) == (True, 3, 3 * FEATURES)
     assert len(contents(cache / "wide")) == 6
+    assert cb.load_transcoders("lab/set//wide", revision="v2").name == "lab/set//wide@v2"
+
+
+def offered(source):
+    with pytest.raises(cb.InputError, match="Choose one of these") as caught:
+        cb.load_transcoders(source)
+    return str(caught.value).split("\n  ")[1:]
+
+
+def test_several_sets_are_listed_and_each_can_be_chosen(repository):
+    hub, cache = repository
+    (hub / "all").mkdir()
+    random_transcoders(hub / "all" / "narrow")
+    random_transcoders(hub / "wide", cross=True)
+    (hub / "config.yaml").write_text("learning_rate: 0.1", encoding="utf-8")
+    on_the_hub = ["lab/set/all/narrow@v2", "lab/set/wide@v2"]
+    assert offered("lab/set@v2") == offered("lab/set/wyde@v2") == on_the_hub
+    assert offered("lab/set/all@v2") == on_the_hub[:1]
+    assert not list(cache.rglob("*.safetensors"))
+    assert offered(hub) == [str(hub / "all" / "narrow"), str(hub / "wide")]
+    for names in (on_the_hub, offered(hub)):
+        assert [cb.load_transcoders(name).cross_layer for name in names] == [False, True]
+    random_transcoders(hub)
+    assert not cb.load_transcoders(hub).cross_layer and not cb.load_transcoders("lab/set@v2").cross_layer
 
 
 @pytest.mark.parametrize("options", KINDS, ids=str)

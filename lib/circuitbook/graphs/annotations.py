@@ -47,9 +47,7 @@ def written(content: Mapping[str, Any], groups: Mapping[str, tuple[str, ...]], s
     """The file's own qParams, but for changed groups, and for the labels under the keys that are `stale`."""
     found, params, changes = read(content), _params(content), dict[str, Any]()
     if groups != found.groups:
-        pinned = params.get("pinnedIds") or []
-        pinned = pinned.split(",") if isinstance(pinned, str) else _entries(pinned)
-        members = dict.fromkeys(chain(*groups.values()))
+        pinned, members = _pinned(params), dict.fromkeys(chain(*groups.values()))
         changes["supernodes"] = [[name, *ids] for name, ids in groups.items()]
         # The viewers draw a group only from nodes that are pinned.
         changes["pinnedIds"] = [*pinned, *(member for member in members if member not in pinned)]
@@ -57,6 +55,21 @@ def written(content: Mapping[str, Any], groups: Mapping[str, tuple[str, ...]], s
         labels = [[key, label] for key, label in found.labels.items() if key not in stale]
         changes["clerps"] = json.dumps(labels) if isinstance(params["clerps"], str) else labels
     return NO_SELECTION | params | changes if changes else content.get("qParams", NO_SELECTION)
+
+
+def for_either_viewer(content: Mapping[str, Any]) -> dict[str, Any]:
+    """Neuronpedia refuses the strings and nulls that circuit-tracer's viewer saves in place of lists.
+
+    Neither reads the other's typed labels, so those are left to the nodes.
+    """
+    params = {key: value for key, value in _params(content).items() if value is not None and key != "clerps"}
+    lists = {"pinnedIds": _pinned(params), "supernodes": _entries(params.get("supernodes"))}
+    return {**content, "qParams": NO_SELECTION | params | lists}
+
+
+def _pinned(params: Mapping[str, Any]) -> list[Any]:
+    pinned = params.get("pinnedIds") or []
+    return pinned.split(",") if isinstance(pinned, str) else _entries(pinned)
 
 
 def _params(content: Mapping[str, Any]) -> dict[str, Any]:

@@ -125,11 +125,14 @@ class AttributionGraph:
         """A row an edge, most influential first: `source`, `target` (node ids), `weight` and `influence`."""
         return self._describe(np.argsort(-self._influence[1], kind="stable")[: row_limit(limit)])
 
-    def save(self, path: PathLike) -> Path:
-        """Write the JSON that circuit-tracer's front end and Neuronpedia read."""
+    def save(self, path: PathLike, *, format: str = "neuronpedia") -> Path:
+        """Write the graph as JSON, to upload to Neuronpedia or with `format="circuit-tracer"` for its viewer.
+
+        The latter also lists it in the folder's `graph-metadata.json`. `load_graph` reads both.
+        """
         from circuitbook.graphs.files import save_graph  # that module needs this class
 
-        return save_graph(self, path)
+        return save_graph(self, path, format)
 
     def __repr__(self) -> str:
         return f"AttributionGraph({len(self.nodes):,} nodes, {len(self):,} edges, on {self.prompt!r})"

@@ -1,22 +1,23 @@
 """Attribution graphs in the JSON of circuit-tracer and Neuronpedia. docs/consensus.md has the format."""
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from pydantic import AliasChoices, AliasPath, BaseModel, Field, FiniteFloat
+from pydantic import BaseModel, FiniteFloat
 
 from circuitbook.circuits.files import FORMAT_VERSION, PICKLE_STARTS, check_version, reading
-from circuitbook.errors import InputError
-from circuitbook.graphs import annotations, links, records
+from circuitbook.errors import InputError, unknown
+from circuitbook.graphs import annotations, links, listing, metadata, records
 from circuitbook.graphs.attribution_graph import AttributionGraph
-from circuitbook.storage import PathLike, read_bytes, write_atomically
+from circuitbook.graphs.metadata import Metadata
+from circuitbook.storage import PathLike, expanded, read_bytes, write_atomically
 
 FORMAT = "circuitbook.graph"
+VIEWERS = ("neuronpedia", "circuit-tracer")
 
 
 @dataclass(slots=True)
@@ -26,24 +27,10 @@ class _Link:
     weight: FiniteFloat
 
 
-class _Metadata(BaseModel):
-    scan: str = ""
-    prompt: str = ""
-    prompt_tokens: list[str] = []
-    dictionary: str | None = Field(
-        default=None,
-        validation_alias=AliasChoices(
-            AliasPath("info", "transcoder_set"),
-            AliasPath("info", "neuronpedia_source_set"),
-            AliasPath("feature_details", "neuronpedia_source_set"),
-        ),
-    )
-
-
 class _GraphFile(BaseModel):
     nodes: list[records.Node]
     links: list[_Link]
-    metadata: _Metadata = _Metadata()
+    metadata: Metadata = Metadata()
     error_links: dict[str, list[str]] = {}
 
 
@@ -78,7 +65,7 @@ def load_graph(path: PathLike) -> AttributionGraph:
         torch.tensor([link.weight for link in stored.links], dtype=torch.float64)[edges],
         prompt=stored.metadata.prompt,
         tokens=tuple(stored.metadata.prompt_tokens),
-        model=stored.metadata.scan,
+        model=stored.metadata.model,
         dictionary=stored.metadata.dictionary or "",
         _file=content | {"nodes": dict(zip(ids, content["nodes"], strict=True)), "links": annotated},
         groups=groups,
@@ -102,9 +89,23 @@ def _parse(text: bytes) -> dict[str, Any]:
     return content
 
 
-def save_graph(graph: AttributionGraph, path: PathLike) -> Path:
+def save_graph(graph: AttributionGraph, path: PathLike, viewer: str) -> Path:
+    if viewer not in VIEWERS:
+        raise unknown("format", viewer, VIEWERS)
+    file = expanded(path)
+    if viewer == "neuronpedia":
+        _write(graph, path, metadata.for_neuronpedia(graph, file), as_it_came=metadata.is_foreign(graph))
+    else:
+        listing.check_name(file)
+        _write(graph, path, about := metadata.for_circuit_tracer(graph, file), as_it_came=False)
+        listing.add(file, about)
+    return file
+
+
+def _write(graph: AttributionGraph, path: PathLike, about: dict[str, Any], *, as_it_came: bool) -> None:
     loaded = graph._file.get("nodes", {})
-    labels = annotations.read(graph._file).labels
+    stored = graph._file if as_it_came else annotations.for_either_viewer(graph._file)
+    labels = annotations.read(stored).labels
     stale = records.relabelled_keys(graph.nodes, loaded, labels)
     labels = {key: label for key, label in labels.items() if key not in stale}
     nodes = records.records_of(graph.nodes, graph._influence[0], loaded, labels)
@@ -127,31 +128,13 @@ def save_graph(graph: AttributionGraph, path: PathLike) -> Path:
             error_links[names[source]].append(names[target])
     groups = {name: tuple(members) for name, members in graph.groups.items()}
     content = {
-        **graph._file,
-        "qParams": annotations.written(graph._file, groups, stale),
+        **stored,
+        "qParams": annotations.written(stored, groups, stale),
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
-        "metadata": _metadata(graph),
+        "metadata": about,
         "error_links": error_links,
         "nodes": [nodes[row] for row in places.argsort()],
         "links": written,
     }
-    return write_atomically(path, json.dumps(content, separators=(",", ":")) + "\n", kind=".json")
-
-
-def _metadata(graph: AttributionGraph) -> dict[str, Any]:
-    slug = "-".join(re.findall(r"[a-z0-9]+", graph.prompt.lower()))[:60] or "graph"
-    metadata = graph._file.get("metadata") or {
-        "transcoder_list": [],
-        "node_threshold": 1.0,
-        "schema_version": 1,
-    }
-    if graph.dictionary and graph.dictionary != _Metadata.model_validate(metadata).dictionary:
-        metadata = metadata | {"info": (metadata.get("info") or {}) | {"transcoder_set": graph.dictionary}}
-    return {
-        "slug": slug,
-        **metadata,
-        "scan": graph.model,
-        "prompt": graph.prompt,
-        "prompt_tokens": graph.tokens,
-    }
+    write_atomically(path, json.dumps(content, separators=(",", ":")) + "\n", kind=".json")

@@ -6,7 +6,9 @@ Tensors are mapped from their files and not read, so a set may be larger than th
 import os
 import re
 import shutil
+import traceback
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,15 +22,18 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from circuitbook.errors import InputError, unknown, whole_number
-from circuitbook.graphs.dictionaries import INPUT_HOOKS, OUTPUT_HOOKS, Dictionary, Transcoder
+from circuitbook.graphs.dictionaries import INPUT_HOOKS, OUTPUT_HOOKS, Coder, Dictionary, Transcoder
+from circuitbook.models.hardware import free_bytes
 from circuitbook.safe_yaml import BoundedLoader
-from circuitbook.storage import PathLike, expanded
+from circuitbook.storage import CLOSE_IT, PathLike, expanded
 
 FORMAT_VERSION = 1
 CONFIG = "config.yaml"
 PER_LAYER, CROSS_LAYER = "transcoder_set", "cross_layer_transcoder"
 STEMS = {PER_LAYER: ("layer",), CROSS_LAYER: ("W_enc", "W_dec")}
+DEEPEST = 3  # folders between a repository and a set in it
 OWN_FILE = re.compile(r"config\.yaml|(layer|W_enc|W_dec)_\d+\.safetensors")
+_MAPPED_FROM: weakref.WeakKeyDictionary[Transcoder, Path] = weakref.WeakKeyDictionary()
 
 
 def read(source: str, revision: str | None) -> tuple[Dictionary, str]:
@@ -37,33 +42,64 @@ def read(source: str, revision: str | None) -> tuple[Dictionary, str]:
         folder = expanded(source)
         if folder.is_file():
             raise InputError(f"it is a file. Give the folder that holds {CONFIG}.")
-        return _read_folder(folder if source and folder.is_dir() else _download(source, revision))
+        if not (source and folder.is_dir()):
+            return _read_folder(_download(source, revision))
+        if not _is_set(folder):
+            _offer([str(Path(source, each)) for each in _sets_in(folder)])
+        return _read_folder(folder)
     except InputError as error:
+        # A notebook keeps its last error, whose frames would keep the files mapped.
+        traceback.clear_frames(error.__traceback__)
         raise InputError(f"Cannot load the transcoders {source!r}: {error}") from None
 
 
 def _download(source: str, revision: str | None) -> Path:
     """`source` is `owner/name`, and then perhaps `/folder` and `@revision`."""
     path, _, suffix = source.partition("@")
-    parts = path.rstrip("/").split("/")
+    parts = re.split("/+", path.rstrip("/"))  # a graph's scan has two slashes before the folder
     repository, inside = "/".join(parts[:2]), "".join(f"{part}/" for part in parts[2:])
+    revision = revision or suffix or None
 
-    def fetch(*names: str) -> Path:
-        patterns = [inside + name for name in names]
+    def fetch(*patterns: str) -> Path:
         try:
             root = huggingface_hub.snapshot_download(
-                repository, revision=revision or suffix or None, allow_patterns=patterns
+                repository, revision=revision, allow_patterns=[*patterns]
             )
         except (OSError, ValueError):
             raise InputError(
                 "no such folder, and the hub did not provide it. Check the spelling, your access, "
                 "the network and the space on your disk."
             ) from None
-        return Path(root) / inside
+        return Path(root)
 
     # The configuration alone says whether the weights are worth downloading.
-    kind = _read_config(fetch(CONFIG))["model_kind"]
-    return fetch(CONFIG, *(f"{stem}_*.safetensors" for stem in STEMS[kind]))
+    if not _is_set(folder := fetch(inside + CONFIG) / inside):
+        sets = _sets_in(fetch(CONFIG, f"*/{CONFIG}"))
+        sets = [each for each in sets if each.startswith(inside)] or sets
+        _offer([f"{repository}/{each}".rstrip("/") + (f"@{revision}" if revision else "") for each in sets])
+    names = [CONFIG, *(f"{stem}_*.safetensors" for stem in STEMS[_read_config(folder)["model_kind"]])]
+    return fetch(*(inside + name for name in names)) / inside
+
+
+def _is_set(folder: Path) -> bool:
+    """Other programs have a config.yaml too. What else is wrong with one comes out when it is read."""
+    try:
+        return b"model_kind" in (folder / CONFIG).read_bytes()
+    except OSError:
+        return False
+
+
+def _sets_in(root: Path) -> list[str]:
+    """The folders that hold a set, from `root`, each with a last slash."""
+    files = (file for depth in range(DEEPEST + 1) for file in root.glob("[!.]*/" * depth + CONFIG))
+    folders = (file.parent.relative_to(root) for file in files if _is_set(file.parent))
+    return sorted("".join(f"{part}/" for part in folder.parts) for folder in folders)
+
+
+def _offer(names: list[str]) -> None:
+    if names:
+        listed = "".join(f"\n  {name}" for name in names)
+        raise InputError(f"that names no single set. Choose one of these, and give it in its place:{listed}")
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
@@ -124,6 +160,7 @@ def _read_folder(folder: Path) -> tuple[Dictionary, str]:
             f"{CONFIG} says `activation: {activation}`, and JumpReLU alone has thresholds. "
             "Mend that line, or delete it to let the files decide."
         )
+    _MAPPED_FROM.update(dict.fromkeys(coders, folder.resolve()))
     hooks = config["feature_input_hook"], config["feature_output_hook"]
     return Dictionary(coders, *hooks), str(config.get("model_name") or "")
 
@@ -200,14 +237,29 @@ def write(path: PathLike, dictionary: Dictionary, model: str) -> Path:
     with _whole_folder(path) as folder:
         (folder / CONFIG).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
         for layer, coder in enumerate(dictionary.coders):
-            files: dict[str, dict[str, torch.Tensor]] = {}
-            for field, (name, key) in _layout(kind, layer).items():
-                if (tensor := getattr(coder, field)) is not None:
-                    tensor = tensor[:, 0] if field == "decoder" and kind == PER_LAYER else tensor
-                    files.setdefault(name, {})[key] = tensor.contiguous()
-            for name, tensors in files.items():
-                save_file(tensors, folder / name)
+            _write_layer(folder, kind, layer, coder)
     return expanded(path)
+
+
+def _write_layer(folder: Path, kind: str, layer: int, coder: Coder) -> None:
+    files: dict[str, dict[str, Tensor]] = {}
+    for field, (name, key) in _layout(kind, layer).items():
+        if (tensor := getattr(coder, field)) is not None:
+            tensor = tensor[:, 0] if field == "decoder" and kind == PER_LAYER else tensor
+            files.setdefault(name, {})[key] = tensor.contiguous()
+    for name, tensors in files.items():
+        save_file(tensors, folder / name)
+
+
+def _unmap(folder: Path) -> None:
+    """Windows replaces no mapped file, so what was loaded from the folder moves into memory, if it fits."""
+    coders = [coder for coder, source in _MAPPED_FROM.items() if source == folder]
+    weights = [(coder, *each) for coder in coders for each in vars(coder).items() if torch.is_tensor(each[1])]
+    if sum(tensor.nbytes for _, _, tensor in weights) < free_bytes(torch.device("cpu")) / 2:
+        for coder, field, tensor in weights:
+            object.__setattr__(coder, field, tensor.clone())  # the values stay as they are
+        for coder in coders:
+            del _MAPPED_FROM[coder]
 
 
 @contextmanager
@@ -222,11 +274,14 @@ def _whole_folder(path: PathLike) -> Iterator[Path]:
         partial.mkdir(parents=True)
         yield partial
         if target.exists():
+            _unmap(target)
             target.rename(old)
         partial.rename(target)
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", error)
-        raise InputError(f"Cannot write {path}: {cause}. Choose another folder.") from None
+        in_use = isinstance(error, PermissionError) and partial.exists()
+        remedy = f"{CLOSE_IT}, or choose another folder" if in_use else "Choose another folder"
+        raise InputError(f"Cannot write {path}: {cause}. {remedy}.") from None
     finally:
         if old.exists() and not target.exists():
             old.rename(target)

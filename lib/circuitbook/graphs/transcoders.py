@@ -20,7 +20,7 @@ from circuitbook.graphs.texts import Text, check_model, first_position, mlp_runs
 from circuitbook.models.hardware import free_bytes
 from circuitbook.models.layers import widen
 from circuitbook.models.model import Model
-from circuitbook.storage import PathLike
+from circuitbook.storage import PathLike, expanded
 from circuitbook.tasks.task import Task
 
 NEURONS = "neurons"
@@ -121,8 +121,10 @@ def load_transcoders(source: PathLike, *, revision: str | None = None) -> Transc
         raise InputError(
             f"Cannot load transcoders from a {type(source).__name__}. Give a folder or a hub name."
         )
-    dictionary, model = transcoder_files.read(os.fspath(source), revision)
-    return Transcoders(os.fspath(source), model, dictionary)
+    dictionary, model = transcoder_files.read(name := os.fspath(source), revision)
+    if revision and not expanded(name).is_dir():  # another revision may have other features
+        name = f"{name.partition('@')[0]}@{revision}"
+    return Transcoders(name, model, dictionary)
 
 
 def choose_dictionary(model: Model, transcoders: Transcoders | PathLike | None) -> tuple[Dictionary, str]:
