@@ -1,13 +1,30 @@
-"""A headless browser for tests. Import `chromium` beside the others: `from browser import chromium, tab`."""
+"""A headless browser for tests. Import `chromium` beside the others: `from browser import chromium, tab`.
 
+A process has one browser, and one tab of each kind, since a new one costs more than most tests do.
+"""
+
+import asyncio
 import shutil
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+PROGRAMS = (
+    "chromium-headless-shell",  # the quickest, since it draws no window around the page
+    *("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"),
+)
+FEATURES_OFF = [
+    # With each of these, a window or a page starts a process of its own.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "SpareRendererForSitePerProcess"),
+    *("RenderDocument", "ProactivelySwapBrowsingInstance"),
+    # This list replaces Playwright's, where these keep the browser off the network and its timing steady.
+    *("AimEnabled", "HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "LensOverlay", "MediaRouter"),
+    *("NetworkTimeServiceQuerying", "OptimizationHints", "PreconnectToSearch", "Translate"),
+    *("AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose", "PaintHolding"),
+]
 
 
 @dataclass
@@ -24,33 +41,45 @@ class Tab:
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    # One a module: while Playwright runs it owns the thread's event loop, which notebook tests need.
-    api = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
-    with api.sync_playwright() as playwright:
-        candidates = [*map(shutil.which, PROGRAMS), playwright.chromium.executable_path]
-        program = next((path for path in candidates if path and Path(path).exists()), None)
-        if program is None:
-            pytest.skip("no browser: install Chromium, or run `playwright install chromium`")
-        browser = playwright.chromium.launch(executable_path=program)
-        yield browser
-        browser.close()
+def chromium(pytestconfig):
+    browser, loop = _launched(pytestconfig)
+    # While Playwright is used it owns the thread's event loop, which tests in other modules need.
+    asyncio._set_running_loop(loop)
+    yield browser
+    asyncio._set_running_loop(None)
 
 
 @pytest.fixture
 def tab(chromium):
-    """A fresh tab that can open files and nothing else."""
-    yield from _tab(chromium, viewport={"width": 780, "height": 1200})
+    """A blank tab that can open files and nothing else."""
+    yield from _lent(_tab(chromium, mobile=False), {"width": 780, "height": 1200})
 
 
 @pytest.fixture
 def phone(chromium):
     """The same on a screen of 390 px that takes taps."""
-    yield from _tab(chromium, viewport={"width": 390, "height": 844}, has_touch=True, is_mobile=True)
+    yield from _lent(_tab(chromium, mobile=True), {"width": 390, "height": 844})
 
 
-def _tab(chromium, **screen):
-    context = chromium.new_context(**screen, color_scheme="light")
+@cache
+def _launched(config):
+    api = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+    playwright = api.sync_playwright().start()
+    candidates = [*map(shutil.which, PROGRAMS), playwright.chromium.executable_path]
+    program = next((path for path in candidates if path and Path(path).exists()), None)
+    if program is None:
+        playwright.stop()
+        pytest.skip("no browser: install Chromium, or run `playwright install chromium`")
+    loop = asyncio.get_running_loop()
+    config.add_cleanup(playwright.stop)
+    config.add_cleanup(lambda: asyncio._set_running_loop(loop))  # which runs first
+    options = ["--disable-gpu", "--disable-gpu-rasterization", f"--disable-features={','.join(FEATURES_OFF)}"]
+    return playwright.chromium.launch(executable_path=program, args=options), loop
+
+
+@cache
+def _tab(chromium, mobile):
+    context = chromium.new_context(has_touch=mobile, is_mobile=mobile)
     context.set_default_timeout(20_000)
     opened = Tab(context.new_page())
 
@@ -60,5 +89,17 @@ def _tab(chromium, **screen):
 
     context.route(lambda url: url.startswith(("http:", "https:")), block)
     opened.page.on("pageerror", lambda error: opened.errors.append(str(error)))
-    yield opened
-    context.close()
+    return opened
+
+
+def _lent(tab, screen):
+    page = tab.page
+    page.set_viewport_size(screen)
+    page.emulate_media(color_scheme="light")
+    tab.errors.clear()
+    tab.requests.clear()
+    yield tab
+    page.goto("about:blank")
+    page.unroute_all()
+    page.mouse.move(-1, -1)  # or it would hover over the next test's page
+    page.mouse.up()
