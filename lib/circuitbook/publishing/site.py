@@ -135,11 +135,11 @@ def _configure(source: Path, repository: Repository | None) -> None:
 
 def _render(source: Path) -> Path:
     print("Rendering the site", file=sys.stderr)
-    jupyter_book = ["-c", "from jupyter_book.cli.main import main; main()", "build", str(source)]
-    _run("Jupyter Book", [*jupyter_book, "--warningiserror", "--keep-going", "--quiet"], source)
+    arguments = ["build", str(source), "--warningiserror", "--keep-going", "--quiet"]
+    _run("Jupyter Book", "jupyter_book.cli.main", arguments, source)
     site, decks = source / "_build" / "html", source / "_build" / "slides"
     if arguments := slides.command(Book(source), decks):
-        _run("Sphinx, on the slides,", ["-m", "sphinx", *arguments], source)
+        _run("Sphinx, on the slides,", "sphinx.cmd.build", arguments, source)
         slides.add_to(site, decks)
     # Copied afterwards, or Jupyter Book would load every one of these scripts on every page.
     for name, file in (static_files() | {"mathjax.js": report.mathjax()}).items():
@@ -148,8 +148,10 @@ def _render(source: Path) -> Path:
     return site
 
 
-def _run(tool: str, arguments: list[str], source: Path) -> None:
-    command = [sys.executable, "-P", "-X", "utf8", *arguments]
+def _run(tool: str, module: str, arguments: list[str], source: Path) -> None:
+    # By default, Python would search the pages' trees for garbage again and again.
+    code = f"import gc, sys; gc.set_threshold(1_000_000); from {module} import main; sys.exit(main())"
+    command = [sys.executable, "-P", "-X", "utf8", "-c", code, *arguments]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         if full := no_room(done.stderr + done.stdout, "the site"):

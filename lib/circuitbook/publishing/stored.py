@@ -82,6 +82,8 @@ def _this_processor() -> str:
 def _agrees(book: Book, notebook: Notebook) -> bool:
     pytest = [sys.executable, "-P", "-m", "pytest", "-q", "-c", os.devnull, "--rootdir=."]
     plugins = ["--noconftest", "-p", "no:cacheprovider", "-p", "circuitbook.publishing.nbval_plugin"]
+    plugins += ["-p", "nbval.plugin", "--assert=plain"]  # no other: they take longer to load than pytest
+    variables = {"PYTHONIOENCODING": "utf-8", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     # No path of the user's is an argument, since pytest gives `[`, `::` and `$` meanings of its own there.
     done = subprocess.run(
         [
@@ -93,7 +95,7 @@ def _agrees(book: Book, notebook: Notebook) -> bool:
             "notebooks",
         ],
         cwd=book.root,
-        env=os.environ | {"PYTHONIOENCODING": "utf-8"} | thread_limits(THREADS),
+        env=os.environ | variables | thread_limits(THREADS),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from functools import cache
 from html import escape
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,6 +12,7 @@ from docutils.parsers.rst import directives
 from docutils.statemachine import StringList
 from sphinx import addnodes
 from sphinx.application import Sphinx
+from sphinx.environment import BuildEnvironment
 from sphinx.transforms.post_transforms import SphinxPostTransform
 from sphinx.util import docname_join
 from sphinx.util.docutils import SphinxDirective
@@ -34,7 +36,7 @@ class _Generated(SphinxDirective):
 
     def run(self) -> list[nodes.Node]:
         try:
-            text = self.text(Book(Path(self.env.srcdir)))
+            text = self.text(_book(self.env))
         except InputError as error:
             raise self.error(str(error)) from None
         holder = nodes.Element()
@@ -184,6 +186,11 @@ class LinkTerms(SphinxPostTransform):
         for link in self.document.findall(addnodes.pending_xref):
             if name := terms.get(link.get("reftargetid")):
                 link.attributes.update(refdomain="std", reftype="term", reftarget=name)
+
+
+@cache
+def _book(build: BuildEnvironment) -> Book:
+    return Book(Path(build.srcdir))
 
 
 def _raw(html: str) -> str:
