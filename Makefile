@@ -19,6 +19,7 @@ install: $(READY)
 # Here the notebooks must run without an error; `make verify` compares their outputs. The slowest is left to a build.
 # A file stays in one process, which a notebook's cells need. The slow files come first, so that all end together.
 test: $(READY)
+	$(BIN)/python -m compileall -q lib
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder \
 		-p circuitbook.publishing.nbval_plugin --nbval-lax --nbval-current-env notebooks/foundations tests \
 		--ignore notebooks/foundations/how_gpt2_does_ioi.ipynb $(ARGS)

@@ -35,6 +35,7 @@ def pytest_collection():
     with collector_paused():
         collected = yield
         gc.freeze()
+    gc.set_threshold(50_000)
     return collected
 
 
