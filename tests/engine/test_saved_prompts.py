@@ -117,8 +117,6 @@ def test_what_is_left_out_of_a_file_is_said_once(saved, content, note):
     [("saved-in-poland.csv", "cp1250", "Łódź"), ("saved-on-a-mac.csv", "mac-roman", "café")],
 )
 def test_an_encoding_is_detected_and_a_word_is_shown(gpt2_words, name, encoding, word):
-    if decoding.OLD_CHARDET and encoding == "cp1250":
-        pytest.skip("this chardet does not know Windows-1250")
     task, [said] = load(FILES / name, gpt2_words)
     assert all(word in text for text in task.to_frame()["clean"])
     assert f"read as {encoding}, which gives {word!r}" in said
@@ -158,8 +156,6 @@ def test_a_named_encoding_overrides_the_guess(gpt2_words):
     ["naïve", "Straße", "François", "piñata", "città", "Århus", "a–b", "a—b", "Tom’s", "€5", "œuvre", "µm"],
 )
 def test_one_word_in_windows_1252_is_read_as_that(saved, word):
-    if decoding.OLD_CHARDET and word == "Straße":
-        pytest.skip("this chardet misjudges a lone ß")
     frame = FRAME.replace("When", f"At the {word}", regex=True)
     assert cells(saved(frame.to_csv(index=False).encode("cp1252")))[0] == frame.values.tolist()
 

@@ -29,6 +29,9 @@ def install_library(source):
     if pip.returncode:
         raise RuntimeError(f"Could not install {{source}}. pip reported:\\n{{pip.stderr}}")
     importlib.invalidate_caches()
+    # Colab starts with an older chardet loaded, which pip has just replaced.
+    for name in [name for name in sys.modules if name.startswith("chardet")]:
+        del sys.modules[name]
 
 
 install_library(LIBRARY)"""

@@ -1,8 +1,6 @@
 """A file's bytes as text."""
 
-import codecs
 import re
-from contextlib import suppress
 
 import chardet
 
@@ -13,9 +11,6 @@ UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "u
 LEGACY = (*(f"cp125{n}" for n in range(9)), "cp874", "cp932", "cp949", "gb18030", "big5hkscs", "mac-roman")
 # Windows-1252 is by far the commonest of those, so it wins a near tie.
 WEIGHTS = {"cp1252": 1.02}
-# Colab's kernel has imported chardet 5 before anything is installed, so a newer one would not reach it.
-OLD_CHARDET = tuple(map(int, chardet.__version__.split(".")[:2])) < (7, 8)
-SUPERSETS = {"shift_jis": "cp932", "big5": "big5hkscs", "iso8859-11": "cp874"}
 WORD_BEYOND_ASCII = re.compile(r"[A-Za-z]{0,20}[^\x00-\x7f](?:[A-Za-z]|[^\x00-\x7f]){0,20}")
 
 
@@ -45,8 +40,6 @@ def decode(content: bytes, name: str, encoding: str | None) -> tuple[str, list[s
 
 
 def _detect(content: bytes) -> str:
-    if OLD_CHARDET:
-        return _detect_with_old_chardet(content)
     guesses = chardet.detect_all(
         content,
         ignore_threshold=True,
@@ -56,19 +49,6 @@ def _detect(content: bytes) -> str:
     )
     best = max(guesses, key=lambda guess: guess["confidence"] * WEIGHTS.get(guess["encoding"] or "", 1))
     return best["encoding"] or "utf-8"  # it names none for text with many control characters
-
-
-def _detect_with_old_chardet(content: bytes) -> str:
-    """It takes no list of encodings, and overlooks UTF-8 that has few letters beyond ASCII."""
-    with suppress(UnicodeDecodeError):
-        if "\0" not in content.decode("utf-8"):
-            return "utf-8"
-    for guess in chardet.detect_all(content, ignore_threshold=True, should_rename_legacy=True):
-        with suppress(LookupError):
-            name = codecs.lookup(guess["encoding"] or "utf-8").name
-            if (name := SUPERSETS.get(name, name)) in UNICODE + LEGACY and name != "utf-8":
-                return name
-    return "cp1252"
 
 
 def _unreadable(name: str, cause: str) -> InputError:
