@@ -43,7 +43,7 @@ class Ablator:
             for layer, (out, mlp) in enumerate(outputs_of(self.module)):
                 hooks.enter_context(out.register_forward_pre_hook(lambda _, x, n=layer: visit(f"a{n}", x[0])))
                 hooks.enter_context(mlp.register_forward_hook(lambda _, __, y, n=layer: visit(f"m{n}", y)))
-            return self.module(torch.tensor([ids])).logits[0, -1], seen
+            return self.module(torch.tensor([ids]), use_cache=False, logits_to_keep=1).logits[0, -1], seen
 
     def logit_diffs(self, nodes):
         values = []

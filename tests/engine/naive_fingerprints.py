@@ -1,6 +1,7 @@
 """Circuit Fingerprints as its definition reads: one edge and one token at a time, on the oracle's runs."""
 
 from collections import defaultdict
+from functools import cache
 from itertools import combinations
 from math import factorial
 
@@ -36,7 +37,7 @@ def unit_target(module, task, pair):
 
 def shapley(worth, player):
     return sum(
-        factorial(n) * factorial(2 - n) / 6 * (worth({*others, player}) - worth(others))
+        factorial(n) * factorial(2 - n) / 6 * (worth(frozenset({*others, player})) - worth(frozenset(others)))
         for n in range(3)
         for others in combinations("qkv".replace(player, ""), n)
     )
@@ -52,7 +53,7 @@ def naive_scores(family, task, reading):
     """The scores of a task's first prompt."""
     module, pair = tiny.transformer(family), task.pairs[0]
     clean, corrupted, answer, distractor = (
-        oracle.run(module, ids, ["a"] * len(ids)).seen
+        oracle.activations(module, ids, ("a",) * len(ids))
         for ids in (pair.clean, pair.corrupted, alone(task, *pair.answers), alone(task, *pair.distractors))
     )
     blocks, heads, last = list(oracle.blocks(module)), module.config.num_attention_heads, len(pair.clean) - 1
@@ -96,6 +97,10 @@ def naive_scores(family, task, reading):
         one, other = (read(norm(bias + sum(run[s, token] for s in senders))) for run in (answer, distractor))
         hand_down(f"m{layer}", totals[f"m{layer}", t], parts(senders, norm, read, one - other, t), t)
 
+    @cache
+    def turned(port, is_clean, p):
+        return oracle.rotate(module, (clean if is_clean else corrupted)[port, p], p)
+
     def through_head(layer, head, senders, t):
         (norm, project, out, scale), node = blocks[layer][:4], f"a{layer}.h{head}"
         window, output_norm = oracle.extras(module, layer)
@@ -104,11 +109,12 @@ def naive_scores(family, task, reading):
             return (clean if channel in coalition else corrupted)[f"{node}<{channel}>", p]
 
         def pattern(coalition):
-            keys = torch.stack([oracle.rotate(module, vector("k", coalition, p), p) for p in range(t + 1)])
-            logits = scale * keys @ oracle.rotate(module, vector("q", coalition, t), t)
+            keys = torch.stack([turned(f"{node}<k>", "k" in coalition, p) for p in range(t + 1)])
+            logits = scale * keys @ turned(f"{node}<q>", "q" in coalition, t)
             logits = oracle.capped(module, "attn_logit_softcapping", logits)
             return logits.masked_fill(t - torch.arange(t + 1) >= window, -torch.inf).softmax(0)
 
+        @cache
         def worth(coalition):
             z = blank.clone()
             z[head] = pattern(coalition) @ torch.stack([vector("v", coalition, p) for p in range(t + 1)])

@@ -45,7 +45,8 @@ def test_ablation_equals_hooks_in_the_model_and_in_the_circuit_of_all_nodes(fami
     model = tiny.model(family)
     task = tiny.task(model, reference=reference)
     run = hooked.Ablator(tiny.transformer(family), task)
-    expected = np.stack([run.logit_diffs([]) - run.logit_diffs(listed(item)) for item in ITEMS])
+    intact = run.logit_diffs([])
+    expected = np.stack([intact - run.logit_diffs(listed(item)) for item in ITEMS])
     assert np.abs(expected.mean(1)).min() > 1e-4
     for circuit in (None, *(cb.Circuit.from_nodes(model, task, each) for each in (NODES, PLACED))):
         frame = cb.ablate(model, task, ITEMS, circuit=circuit, batch_size=4)
@@ -57,7 +58,8 @@ def test_ablation_equals_hooks_in_the_model_and_in_the_circuit_of_all_nodes(fami
 def test_ablation_equals_hooks_on_gpt2_where_the_twins_begin_alike(gpt2):
     task, items = cb.load_task("ioi", gpt2, n=3), ["a9.h9", "m0@subject", "a0.h1@opening", ["a8.h6@to", "m2"]]
     run = hooked.Ablator(gpt2._module, task)
-    expected = [(run.logit_diffs([]) - run.logit_diffs(listed(item))).mean() for item in items]
+    intact = run.logit_diffs([])
+    expected = [(intact - run.logit_diffs(listed(item))).mean() for item in items]
     assert cb.ablate(gpt2, task, items)["score"].tolist() == pytest.approx(expected, abs=1e-3)
 
 

@@ -1,9 +1,9 @@
 """Real models, against values that other implementations gave."""
 
 import json
-from functools import cache
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import tiny
 from optional_models import smollm2
@@ -13,39 +13,51 @@ from transformers import AutoModelForCausalLM
 import circuitbook as cb
 
 REFERENCE = Path(__file__).parents[1] / "reference"
+METHODS = ["eap", "eap-ig"]
 
 
 def expected(name):
     return json.loads((REFERENCE / f"{name}.expected.json").read_text(encoding="utf-8"))
 
 
-@cache
-def scored(model, name, method):
-    task = cb.load_task(REFERENCE / f"{name}.csv", model)
-    return task, cb.attribute(model, task, method)
+@pytest.fixture(scope="module")
+def task(gpt2):
+    prompts = pd.read_csv(REFERENCE / "ioi_32.csv")
+    # Without any, the aligner would spend a backward pass on spans, which these methods ignore.
+    spans = prompts["clean"].str.extract(r"(?P<start>.*)(?P<end> \w+)").add_prefix("span:")
+    return cb.load_task(prompts.join(spans), gpt2)
 
 
-@pytest.mark.parametrize("method", ["eap", "eap-ig"])
-def test_scores_are_those_of_the_eap_ig_package(gpt2, method):
+@pytest.fixture(scope="module")
+def scores(gpt2, task):
+    return {method: cb.attribute(gpt2, task, method) for method in METHODS}
+
+
+@pytest.fixture(scope="module")
+def curves(gpt2, task, scores):
+    """In one call, which runs the clean and the corrupted prompts once."""
+    sizes = [(method, k) for method in METHODS for k in expected("ioi_32")[method]["top_k"]]
+    circuits = {(method, k): scores[method].top(int(k)) for method, k in sizes}
+    return cb.faithfulness_curve(gpt2, task, circuits | {("none", "0"): scores["eap"].top(0)}, reports=True)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_scores_are_those_of_the_eap_ig_package(scores, method):
     theirs = expected("ioi_32")[method]["top_scores"]
-    _, scores = scored(gpt2, "ioi_32", method)
-    assert len(scores) == 32_491
-    ours = scores.to_frame(len(theirs))
+    assert len(scores[method]) == 32_491
+    ours = scores[method].to_frame(len(theirs))
     assert dict(zip(ours["edge"], ours["score"], strict=True)) == pytest.approx(theirs, abs=1e-3)
 
 
-@pytest.mark.parametrize("method", ["eap", "eap-ig"])
-def test_pruned_counts_and_faithfulness_are_those_of_the_eap_ig_package(gpt2, method):
-    theirs = expected("ioi_32")[method]["top_k"]
-    task, scores = scored(gpt2, "ioi_32", method)
-    curve = cb.faithfulness_curve(gpt2, task, [scores.top(int(k)) for k in theirs])
+@pytest.mark.parametrize("method", METHODS)
+def test_pruned_counts_and_faithfulness_are_those_of_the_eap_ig_package(curves, method):
+    theirs, curve = expected("ioi_32")[method]["top_k"], curves.loc[method]
     assert curve["edges"].tolist() == [point["connected"] for point in theirs.values()]
     assert curve["normalized"].tolist() == pytest.approx([p["normalized"] for p in theirs.values()], abs=1e-3)
 
 
-def test_the_clean_and_corrupted_metrics_are_those_of_the_eap_ig_package(gpt2):
-    task, scores = scored(gpt2, "ioi_32", "eap")
-    report, theirs = cb.evaluate(gpt2, task, scores.top(0)), expected("ioi_32")
+def test_the_clean_and_corrupted_metrics_are_those_of_the_eap_ig_package(curves):
+    report, theirs = curves.loc["none", "report"].item(), expected("ioi_32")
     assert (report.full, report.empty) == pytest.approx(
         (theirs["clean_metric"], theirs["corrupted_metric"]), abs=1e-3
     )
@@ -53,7 +65,8 @@ def test_the_clean_and_corrupted_metrics_are_those_of_the_eap_ig_package(gpt2):
 
 def test_positional_scores_are_those_of_peaps_authors(gpt2):
     theirs = expected("ioi_spans_1")["top_scores"]
-    ours = scored(gpt2, "ioi_spans_1", "peap")[1].to_frame().set_index("edge")["score"]
+    task = cb.load_task(REFERENCE / "ioi_spans_1.csv", gpt2)
+    ours = cb.attribute(gpt2, task, "peap").to_frame().set_index("edge")["score"]
     assert ours[list(theirs)].to_dict() == pytest.approx(theirs, abs=1e-3)
 
 
@@ -72,5 +85,6 @@ def test_smollm2_with_its_grouped_queries_runs_as_transformers_runs_it():
     corrupted = tiny.last_logits(module, [pair.corrupted for pair in task.pairs])
     for positional in (False, True):
         full = tiny.every_edge(model, task, positional)
-        assert_close(cb.evaluate(model, task, full).logits, clean, atol=2e-3, rtol=0)
-        assert_close(cb.evaluate(model, task, full.complement()).logits, corrupted, atol=2e-3, rtol=0)
+        kept, cut = cb.faithfulness_curve(model, task, [full, full.complement()], reports=True)["report"]
+        assert_close(kept.logits, clean, atol=2e-3, rtol=0)
+        assert_close(cut.logits, corrupted, atol=2e-3, rtol=0)

@@ -114,9 +114,13 @@ def task(model, n=6, *, spans=True, **options):
 
 @torch.no_grad()
 def last_logits(module, sequences):
-    """transformers' own, one prompt at a time."""
-    prompts = (torch.tensor([ids], device=module.device) for ids in sequences)
-    return torch.stack([module(prompt, logits_to_keep=1).logits[0, -1] for prompt in prompts]).cpu()
+    """transformers' own. Prompts of one length run together, so none is padded."""
+    sequences, found = [tuple(ids) for ids in sequences], {}
+    for length in set(map(len, sequences)):
+        alike = [ids for ids in sequences if len(ids) == length]
+        logits = module(torch.tensor(alike, device=module.device), logits_to_keep=1).logits[:, -1]
+        found.update(zip(alike, logits, strict=True))
+    return torch.stack([found[ids] for ids in sequences]).cpu()
 
 
 @cache
