@@ -28,6 +28,9 @@ SLOW_FILES = [
     "test_graph_views",
 ]
 
+# Under --nbval-lax no output is compared. With these values, every line that the defaults run is still run.
+SMALLER = {"attention_and_patching": "n = 4", "edge_attribution": "n = 8; patched = 8"}
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
@@ -39,7 +42,11 @@ def pytest_collection():
     return collected
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        values = config.option.nbval_lax and SMALLER.get(item.path.stem)
+        if values and "parameters" in item.cell.metadata.get("tags", []):
+            item.cell.source += f"\n{values}"
     places = {name: place for place, name in enumerate(SLOW_FILES)}
     items.sort(key=lambda item: (item.path.suffix != ".ipynb", places.get(item.path.stem, len(places))))
 
