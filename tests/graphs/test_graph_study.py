@@ -1,14 +1,11 @@
 """The notebook that judges CIRCUS on a folder of graph files, run on small files of our own."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pandas as pd
 import pytest
 from made_graphs import naive_prune, random_graph
 
-PROJECT = Path(__file__).parents[2]
+from publishing.tiny_books import PROJECT, cli
+
 VIEWS = [(0.6, 0.99), (0.8, 0.98), (0.9, 0.95)]
 
 
@@ -18,8 +15,8 @@ def test_a_folder_is_measured_and_gets_no_verdict_without_whole_graphs(tmp_path)
     for number, graph in enumerate(graphs):
         graph.save(tmp_path / "my graphs" / f"{number}.json")
     options = ["-p", "data", tmp_path / "my graphs", "-p", "n", "0", "--out", tmp_path / "out"]
-    command = [sys.executable, "-m", "circuitbook", "run", "circus/gemma_graphs", *options]
-    subprocess.run(command, cwd=PROJECT, check=True)
+    outcome = cli(PROJECT, "run", "circus/gemma_graphs", *options)
+    assert outcome.status == 0, outcome.err
 
     study = pd.read_csv(tmp_path / "out/tables/study.csv").query("views == '3 views'")
     for graph, (_, row) in zip(graphs, study.iterrows(), strict=True):

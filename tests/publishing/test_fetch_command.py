@@ -43,8 +43,13 @@ cb.load_model("{UNFETCHED}", device="cpu")
 circuitbook.cli.main(["fetch", *sys.argv[1:]])
 """
 
-LOAD = """
-import json, sys, torch, transformers, circuitbook as cb
+FETCH_AND_LOAD = """
+import json, sys, circuitbook as cb, circuitbook.cli
+try:
+    circuitbook.cli.main(["fetch", "a/b", "terse/sharded-bin"])
+except SystemExit as stop:
+    print(f"fetch ended with {stop.code}", file=sys.stderr)
+import torch, transformers
 found = {}
 for name in sys.argv[1:]:
     model = cb.load_model(name, device="cpu")
@@ -127,6 +132,11 @@ def fetched(tmp_path_factory):
     return SimpleNamespace(done=done, served=served, needed=needed, python=python, causal=causal, judge=judge)
 
 
+@pytest.fixture(scope="module")
+def offline(fetched):
+    return fetched.python("-c", FETCH_AND_LOAD, *CAUSAL, HF_HUB_OFFLINE="1")
+
+
 def test_each_failure_gets_a_line_and_stops_no_other_model(fetched):
     assert fetched.done.returncode == 2
     # transformers has its own warning for the kind of model that it does not know.
@@ -144,10 +154,9 @@ def test_every_needed_file_comes_once_and_no_other_copy_of_the_weights(fetched):
         assert sum(name.startswith(shards) for _, name in fetched.needed) > 1
 
 
-def test_fetched_models_load_offline_with_their_tokenizers_and_chat_templates(fetched):
-    done = fetched.python("-c", LOAD, *CAUSAL, HF_HUB_OFFLINE="1")
-    assert done.returncode == 0, done.stderr
-    found = json.loads(done.stdout)
+def test_fetched_models_load_offline_with_their_tokenizers_and_chat_templates(fetched, offline):
+    assert offline.returncode == 0, offline.stderr
+    found = json.loads(offline.stdout.partition("\n")[2])
     logits = fetched.causal(torch.tensor([[5, 6]])).logits[0, -1].tolist()
     for name in CAUSAL:
         assert found[name] == [[5, 6], pytest.approx(logits, abs=1e-5)]
@@ -155,10 +164,10 @@ def test_fetched_models_load_offline_with_their_tokenizers_and_chat_templates(fe
     assert found["tiny/judge"] == [[1, 5, 2], pytest.approx(score, abs=1e-5)]
 
 
-def test_offline_it_finds_what_was_fetched_and_says_in_one_line_what_was_not(fetched):
-    done = fetched.python("-m", "circuitbook", "fetch", "a/b", "terse/sharded-bin", HF_HUB_OFFLINE="1")
-    assert done.returncode == 2 and done.stdout.startswith("terse/sharded-bin is in ")
-    assert done.stderr.startswith("Cannot fetch a/b") and done.stderr.count("\n") == 1
+def test_offline_it_finds_what_was_fetched_and_says_in_one_line_what_was_not(offline):
+    said, ending, *_ = offline.stderr.splitlines()
+    assert offline.stdout.startswith("terse/sharded-bin is in ")
+    assert said.startswith("Cannot fetch a/b") and ending == "fetch ended with 2"
 
 
 def test_by_default_it_takes_the_books_models_once_each(tmp_path, monkeypatch):

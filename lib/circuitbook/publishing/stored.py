@@ -20,6 +20,7 @@ from circuitbook.views.embedding import STATIC_VARIABLE
 
 # Threads change the rounding, and so the course of a training run. Cores must not change what is stored.
 THREADS = 1
+PROCESSOR_VARIABLE = "CIRCUITBOOK_PROCESSOR"  # tells pytest, which would import torch only to find out
 
 
 def refresh(book: Book, notebook: Notebook) -> None:
@@ -74,6 +75,8 @@ def stored_elsewhere(notebook: Notebook) -> bool:
 
 
 def _this_processor() -> str:
+    if told := os.environ.get(PROCESSOR_VARIABLE):
+        return told
     from circuitbook.models.hardware import choose_device, describe
 
     return describe(choose_device(None))
@@ -84,6 +87,8 @@ def _agrees(book: Book, notebook: Notebook) -> bool:
     plugins = ["--noconftest", "-p", "no:cacheprovider", "-p", "circuitbook.publishing.nbval_plugin"]
     plugins += ["-p", "nbval.plugin", "--assert=plain"]  # no other: they take longer to load than pytest
     variables = {"PYTHONIOENCODING": "utf-8", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    if "processor" in notebook.settings:
+        variables[PROCESSOR_VARIABLE] = _this_processor()
     # No path of the user's is an argument, since pytest gives `[`, `::` and `$` meanings of its own there.
     done = subprocess.run(
         [
