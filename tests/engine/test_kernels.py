@@ -14,3 +14,10 @@ def test_onednn_gives_the_plain_product_and_gradient_on_any_processor(monkeypatc
     ours, plain = kernels.linear(x, weight, bias), F.linear(x, weight, bias)
     assert_close(ours, plain)
     assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (ours, plain)))
+
+
+def test_gelu_and_its_gradient_equal_pytorchs():
+    x = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e15, 1e15])]).requires_grad_()
+    ours, plain = kernels.gelu_tanh(x), F.gelu(x.double(), approximate="tanh").float()
+    assert_close(ours, plain, atol=1e-6, rtol=1e-6)
+    assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, plain)))

@@ -16,7 +16,7 @@ from circuitbook.circuits import nodes as node_sets
 from circuitbook.circuits.circuit import Circuit
 from circuitbook.circuits.evaluation import fit_circuits
 from circuitbook.circuits.graph import graph_for
-from circuitbook.circuits.runner import read_logits, run_layer, start_stream
+from circuitbook.circuits.runner import read_final, run_layer, start_stream
 from circuitbook.circuits.wiring import Wiring, wire
 from circuitbook.errors import InputError
 from circuitbook.models.forward import forward, map_runs
@@ -28,7 +28,7 @@ from circuitbook.tasks.reference import Runs, run_batches
 from circuitbook.tasks.task import Task
 
 Ablation = Bool[Tensor, "layer span node"]  # a layer's nodes are its heads, and then its MLP
-Logits = Float[Tensor, "batch vocabulary"]
+Final = Float[Tensor, "batch d"]  # the stream that the logits read
 
 
 @torch.no_grad()
@@ -64,16 +64,18 @@ def ablate(
     wide = torch.promote_types(model.dtype, torch.float32)
     effects = torch.empty(len(items), len(task), dtype=wide, device=model.device)
     with progress("Ablating nodes", effects.numel(), "run") as bar:
-        for runs in run_batches(model, task, batch_size, None):
+        for runs in run_batches(
+            model, task, batch_size, None, logits=chosen.reads_full_logits, skips_opening=True
+        ):
             batch = runs.batch
             outcomes = (
                 _in_model(weights, runs, top_down)
                 if wiring is None
                 else _in_circuit(weights, runs, top_down, wiring)
             )
-            intact = chosen(next(outcomes), batch)
-            for item, logits in zip(order, outcomes, strict=True):
-                effects[item, batch.rows] = intact - chosen(logits, batch)
+            intact = chosen.at(weights, next(outcomes), batch)
+            for item, final in zip(order, outcomes, strict=True):
+                effects[item, batch.rows] = intact - chosen.at(weights, final, batch)
                 bar.update(len(intact))
             del runs, outcomes  # before the next batch's are made
     by_prompt = effects.cpu().double()
@@ -87,11 +89,10 @@ def _lowest_layer(ablation: Ablation) -> int:
     return int(ablation.nonzero()[:, 0].min())
 
 
-def _in_model(weights: Weights, runs: Runs, ablations: Sequence[Ablation]) -> Iterator[Logits]:
-    """The whole model's logits, and then those under each ablation."""
+def _in_model(weights: Weights, runs: Runs, ablations: Sequence[Ablation]) -> Iterator[Final]:
+    """The whole model's final stream, and then that under each ablation."""
     batch, clean, reference = runs
-    assert batch.full_logits is not None
-    yield batch.full_logits
+    yield batch._packing.last(clean.final)
     shared = batch._packing.shared
     intact = map_runs(lambda live, starred: torch.cat([starred[:shared], live]), clean, reference)
     runs = Runs(batch, intact, reference)
@@ -99,12 +100,11 @@ def _in_model(weights: Weights, runs: Runs, ablations: Sequence[Ablation]) -> It
         yield _resumed(weights, runs, ablation)
 
 
-def _resumed(weights: Weights, runs: Runs, ablation: Ablation) -> Logits:
+def _resumed(weights: Weights, runs: Runs, ablation: Ablation) -> Final:
     """Here the clean run has the shared tokens too."""
     batch, intact, reference = runs
     first_layer, first_span, _ = ablation.nonzero().amin(0).tolist()
-    counts = batch._packing.counts
-    packing = batch._packing._replace(counts=(sum(counts[:first_span]), *counts[first_span:]))
+    packing = batch._packing.from_span(first_span)
     live = slice(packing.shared, None)
     ablated = ablation.to(batch.spans.device)[:, packing.pack(batch.spans, live=True)]
 
@@ -120,23 +120,23 @@ def _resumed(weights: Weights, runs: Runs, ablation: Ablation) -> Logits:
     known = intact._replace(layers=intact.layers[first_layer:])
     stream = known.layers[0].attention_input[live]
     run = forward(rest, stream, change_z, change_mlp=change_mlp, packing=packing, known=known)
-    return weights.unembed(packing.last(run.final))
+    return packing.last(run.final)
 
 
 def _in_circuit(
     weights: Weights, runs: Runs, ablations: Sequence[Ablation], wiring: Wiring
-) -> Iterator[Logits]:
+) -> Iterator[Final]:
     """The same for a circuit. Each run overwrites the stream above it, so the highest must come first."""
     batch, _, reference = runs
     stream, marks = start_stream(weights, wiring, batch, reference, None), []
     for layer in range(len(weights.layers)):
         marks.append(stream.mark())
         run_layer(weights, layer, stream, batch, reference)
-    yield read_logits(weights, stream, reference)
+    yield read_final(stream, reference)
     spans = batch._packing.pack(batch.spans)
     for ablation in ablations:
         first_layer, ablated = _lowest_layer(ablation), ablation.to(spans.device)[:, spans]
         stream.rewind(marks[first_layer])
         for layer in range(first_layer, len(weights.layers)):
             run_layer(weights, layer, stream, batch, reference, ablated[layer])
-        yield read_logits(weights, stream, reference)
+        yield read_final(stream, reference)

@@ -12,6 +12,7 @@ Integrated gradients repeat step 2 at points between the two embeddings, and go 
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ from circuitbook.tasks.metrics import Metric
 from circuitbook.tasks.reference import Runs, run_batches
 from circuitbook.tasks.task import Task
 
-CPU_TOKENS = 160  # whose senders' changes are held at a time
+CPU_TOKENS = 256  # whose senders' changes are held at a time
 
 
 class TokenScores(NamedTuple):
@@ -60,7 +61,8 @@ def token_scores(
     points = [step / steps for step in range(first, first + steps)] if steps else [1.0]
     footprint = memory.of_scoring(model, steps, crossings)
     estimate = (crossing.linear if steps else crossing.exact_softmax) if crossings else None
-    for runs in run_batches(model, task, batch_size, "Scoring edges", footprint, tracked=points):
+    each_batch = partial(run_batches, tracked=points, logits=metric.reads_full_logits, skips_opening=True)
+    for runs in each_batch(model, task, batch_size, "Scoring edges", footprint):
         scores = _score_batch(model._weights, runs, metric, points, estimate)
         del runs  # before the next batch's are made
         yield scores
@@ -104,7 +106,7 @@ def _run_at(weights: Weights, runs: Runs, point: float) -> Run:
 def _backward(weights: Weights, run: Run, batch: Batch, metric: Metric, steps: int) -> Gradients:
     """One step's share of the mean gradient, at the live tokens."""
     with torch.enable_grad():
-        total = metric.total(weights.unembed(batch._packing.last(run.final)), batch) / steps
+        total = metric.total(metric.at(weights, batch._packing.last(run.final), batch)) / steps
     wanted = [tensor for layer in run.layers for tensor in (layer.raw_qkv, layer.z, layer.mlp_input)]
     live = sum(batch._packing.counts[1:])
     *found, final = (widen(each[-live:]) for each in torch.autograd.grad(total, [*wanted, run.final]))

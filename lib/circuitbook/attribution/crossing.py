@@ -17,14 +17,15 @@ from circuitbook.tasks.batches import Batch
 from circuitbook.tasks.reference import Runs
 
 QKV = Float[Tensor, "qkv batch head position d_head"]
-AtZ = Float[Tensor, "batch head position d_head"]
+AtZ = Float[Tensor, "batch head query d_head"]
 Pairs = Float[Tensor, "batch head query key"]
 Estimate = Callable[[Attention, QKV, QKV, AtZ], tuple[Pairs, Pairs, Pairs]]
 
 
 def zeros(weights: Weights, batch: Batch, like: Tensor) -> Float[Tensor, "layer batch head qkv query key"]:
-    prompts, width = batch.clean.shape
-    return like.new_zeros(len(weights.layers), prompts, weights.layers[0].attention.n_heads, 3, width, width)
+    """The queries begin at the first live token. No earlier one has a score."""
+    (prompts, keys), heads = batch.clean.shape, weights.layers[0].attention.n_heads
+    return like.new_zeros(len(weights.layers), prompts, heads, 3, keys - batch._packing.first_live, keys)
 
 
 def add_every_layer(
@@ -35,7 +36,7 @@ def add_every_layer(
     for index, layer in enumerate(weights.layers):
         here, clean, starred = (widen(each.layers[index].qkv) for each in (run, runs.clean, runs.reference))
         qkv, change = packing.unpack(here, starred), packing.unpack(clean - starred[packing.shared :])
-        gradient = packing.unpack(at_z[index]).transpose(1, 2)
+        gradient = packing.unpack(at_z[index])[:, packing.first_live :].transpose(1, 2)
         scores = estimate(layer.attention, by_head(qkv).contiguous(), by_head(change), gradient.contiguous())
         for total, each in zip(totals[index].unbind(2), scores, strict=True):
             total += each
@@ -47,7 +48,7 @@ def exact_softmax(attention: Attention, qkv: QKV, change: QKV, at_z: AtZ) -> tup
     The other keys keep their proportions, so weight only moves between key j and the rest of its row:
     the score is (A_tj − A′_tj)(u_tj − the rest's mean u), and A′_tj is a sigmoid of the patched log-odds.
     """
-    (q, k, v), (dq, dk, dv) = qkv, change
+    (q, k, v), (dq, dk, dv) = _split(qkv, at_z), _split(change, at_z)
     logits, worth = attention.logits(q, k), at_z @ v.mT
     log_odds, rest_worth = _against_the_rest(attention.softmax_input(logits), worth)
     weight = log_odds.sigmoid()
@@ -57,6 +58,11 @@ def exact_softmax(attention: Attention, qkv: QKV, change: QKV, at_z: AtZ) -> tup
         return (weight - patched_log_odds.sigmoid()) * (worth - rest_worth)
 
     return patched(attention.logits(dq, k)), patched(attention.logits(q, dk)), weight * (at_z @ dv.mT)
+
+
+def _split(qkv: QKV, at_z: AtZ) -> tuple[Tensor, Tensor, Tensor]:
+    q, k, v = qkv
+    return q[:, :, -at_z.shape[2] :], k, v
 
 
 def _against_the_rest(logits: Pairs, worth: Pairs) -> tuple[Pairs, Pairs]:
@@ -75,7 +81,7 @@ def _against_the_rest(logits: Pairs, worth: Pairs) -> tuple[Pairs, Pairs]:
 
 def linear(attention: Attention, qkv: QKV, change: QKV, at_z: AtZ) -> tuple[Pairs, Pairs, Pairs]:
     """PEAP-IG's step: the gradient at each logit, A_tj (u_tj − ū_t), times the logit's change."""
-    (q, k, v), (dq, dk, dv) = qkv, change
+    (q, k, v), (dq, dk, dv) = _split(qkv, at_z), _split(change, at_z)
     logits, worth = attention.logits(q, k), at_z @ v.mT
     pattern = attention.softmax_input(logits).softmax(-1)
     at_logit = attention.through_cap(pattern * (worth - (pattern * worth).sum(-1, keepdim=True)), logits)

@@ -76,7 +76,8 @@ def sum_by_shard(
     if scores.crossing is None:
         return present, within
     members = (spans[..., None] == torch.arange(graph.n_spans + 1, device=spans.device)).to(within)
-    by_span = (torch.einsum("bhcqk,bqt,bks->bhcts", layer, members, members) for layer in scores.crossing)
+    queries = members[:, batch._packing.first_live :]
+    by_span = (torch.einsum("bhcqk,bqt,bks->bhcts", layer, queries, members) for layer in scores.crossing)
     crossing = torch.cat([each[:, :, *graph.crossings.T].flatten(1) for each in by_span], dim=1)
     summed = crossing.new_zeros(len(present), crossing.shape[1]).index_add_(0, shard_of, crossing)
     return present, torch.cat([within, summed], dim=1)

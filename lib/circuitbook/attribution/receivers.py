@@ -53,8 +53,8 @@ class Receivers:
         torch.bmm(narrow, layer.attention.folded(layer.attention_norm).flatten(0, 1), out=readers[:heads])
         readers[heads] = self._at_mlp[tokens]
         torch.stack([unit[tokens] for unit in self._units], out=readers[heads + 1 :])
-        products = (changes[:mlp_reads].transpose(0, 1) @ readers.permute(1, 2, 0)).mT
+        products = readers.transpose(0, 1) @ changes[:mlp_reads].permute(1, 2, 0)
         straight, mlp, with_units = products.split([heads, 1, len(self._units)], dim=1)
         along = torch.stack([each[tokens] for each in self._along], dim=-1)
-        straight.mT.baddbmm_(with_units.mT, along.mT, alpha=-1)
+        straight.baddbmm_(along, with_units, alpha=-1)
         return straight[..., :written], mlp

@@ -124,7 +124,9 @@ def _reports_in_one_cut(
     wirings = [lay_out(model, circuit.graph, circuit._indices, task.reference) for circuit in distinct]
     rows, by_batch, moved, workspace = [], [], [], Workspace()
     with progress("Running circuits", len(task) * len(distinct), "run") as bar:
-        for batch, clean, reference in run_batches(model, task, batch_size, None):
+        for batch, clean, reference in run_batches(
+            model, task, batch_size, None, skips_opening=runner == "strict"
+        ):
             assert batch.full_logits is not None
             # The whole model and the empty circuit come first.
             measured = [batch.full_logits, weights.unembed(batch._packing.last(reference.final))]

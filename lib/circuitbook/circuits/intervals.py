@@ -15,7 +15,7 @@ from scipy.special import ndtri, stdtrit
 
 from circuitbook.errors import InputError
 
-RESAMPLES = 2000
+RESAMPLES, AT_A_TIME = 2000, 100
 
 Interval = tuple[float, float]
 
@@ -73,9 +73,11 @@ class Sample:
 
     def _bootstrap(self, totals: np.ndarray, sizes: np.ndarray) -> pd.DataFrame:
         rng = np.random.default_rng(0)
-        draws = (rng.integers(len(sizes), size=len(sizes)) for _ in range(RESAMPLES))
-        means = [totals[drawn].sum(0) / sizes[drawn].sum() for drawn in draws]
-        return pd.DataFrame(np.stack(means), columns=self.values.columns)
+        draws = (
+            rng.integers(len(sizes), size=(AT_A_TIME, len(sizes))) for _ in range(0, RESAMPLES, AT_A_TIME)
+        )
+        means = [totals[drawn].sum(1) / sizes[drawn].sum(1, keepdims=True) for drawn in draws]
+        return pd.DataFrame(np.concatenate(means), columns=self.values.columns)
 
 
 # Picks one of a sample's tables of means.

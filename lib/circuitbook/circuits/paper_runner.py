@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuitbook.circuits.graph import Graph
+from circuitbook.circuits.runner import read_final
 from circuitbook.circuits.selection import bundle
 from circuitbook.circuits.stream import Stream, Workspace
 from circuitbook.circuits.wiring import Wiring, lay_out
@@ -54,8 +55,7 @@ def run_as_paper(
         if spans := stream.inhabited(wires.mlp_spans):
             stream.write(wires.mlp_sender, spans, stream.gather(output - starred.mlp_output, spans)[None])
         residual = middle + output
-    logits_receiver = torch.tensor([graph.n_receivers - 1])
-    return weights.unembed(stream.read_one(logits_receiver, stream.everywhere[-1:], reference.final))
+    return weights.unembed(read_final(stream, reference))
 
 
 def _read(stream: Stream, receiver: Int[Tensor, " 1"], starred: Residual, live: Residual) -> Residual:
@@ -74,13 +74,12 @@ def _project(
         attention.project_raw(norm(live)),
         stream.wiring.receives[:, first : first + attention.n_heads],
     )
-    if spans := stream.inhabited(patched.any(1).nonzero()[:, 0].tolist()):
-        weights, offsets = (each.transpose(0, 1) for each in (attention.folded(norm), attention.offset(norm)))
-        for span in spans:
-            heads = patched[span].nonzero()[:, 0]
-            inputs = stream.read(first + heads, span, starred.attention_input)
-            apart = norm.then(inputs, weights[heads].flatten(1, 2), offsets[heads].flatten(1))
-            raw[stream.tokens[span], :, heads] = apart.unflatten(-1, (3, -1)).permute(1, 2, 0, 3)
+    for span in stream.inhabited(patched.any(1).nonzero()[:, 0].tolist()):
+        heads = patched[span].nonzero()[:, 0]
+        inputs = stream.read(first + heads, span, starred.attention_input)
+        for head, x in zip(heads.tolist(), map(norm, inputs), strict=True):
+            for channel in range(3):
+                raw[stream.tokens[span], channel, head] = attention.project_one(x, channel, head)
     return attention.normalise(raw, dim=1)
 
 

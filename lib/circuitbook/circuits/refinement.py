@@ -33,7 +33,7 @@ from circuitbook.models.hardware import free_bytes
 from circuitbook.models.model import Model
 from circuitbook.tasks.batches import Batch, make_batch, progress
 from circuitbook.tasks.metrics import check_finite, choose_metric, kl, logit_diff
-from circuitbook.tasks.reference import reference_runner, run_clean
+from circuitbook.tasks.reference import reference_runner, run_packed, with_logits
 from circuitbook.tasks.task import Task, check_pairing
 
 POOL = 100  # times the size; a closed edge costs nothing, since it is not run
@@ -176,7 +176,8 @@ def _run(
     reference: Run,
 ) -> Float[Tensor, "batch vocabulary"]:
     # Closed or disconnected edges have no gradient, so leaving them out changes nothing.
-    running = torch.isin(pool, selection.prune(graph, pool[gates > 0], task.reference))
+    opened = gates.nonzero()[:, 0]
+    running = opened[selection.survives(graph, pool[opened], task.reference)]
     wiring = wire(model, graph, pool[running], task.reference, gates[running])
     return run_circuit(model._weights, wiring, batch, reference)
 
@@ -225,13 +226,13 @@ def _minibatches(model: Model, task: Task, batch_size: int, seed: int) -> Iterat
     @torch.no_grad()
     def prepare(group: tuple[int, ...]) -> tuple[Batch, Run]:
         batch = make_batch(model, task, group)
-        batch, _, starred = run_clean(model, batch, reference(batch))
-        return batch, starred
+        starred = reference(batch)
+        return with_logits(model, batch, run_packed(model, batch, batch.clean, known=starred)), starred
 
     while True:
         for group in rng.sample(groups, len(groups)):
             prepared = kept.get(group) or prepare(group)
             if group not in kept and room > 0:
                 kept[group] = prepared
-                room -= sum(x.nbytes for layer in prepared[1].layers for x in layer if x is not None)
+                room -= prepared[1].nbytes
             yield prepared

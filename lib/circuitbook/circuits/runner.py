@@ -21,8 +21,6 @@ from circuitbook.models.forward import LayerRun, Run, by_head
 from circuitbook.models.layers import Attention, Layer, Weights
 from circuitbook.tasks.batches import Batch
 
-MOST = 0.7  # from this share of a layer's inputs on, all are projected: picking weights would copy them
-
 PerHead = Float[Tensor, "qkv batch head position d_head"]
 ByToken = Float[Tensor, "token head d_head"]
 CrossingGates = Float[Tensor, "qkv batch head query key"]
@@ -36,7 +34,7 @@ def run_circuit(
     stream = start_stream(weights, wiring, batch, reference, workspace)
     for index in range(len(weights.layers)):
         run_layer(weights, index, stream, batch, reference)
-    return read_logits(weights, stream, reference)
+    return weights.unembed(read_final(stream, reference))
 
 
 def start_stream(
@@ -59,9 +57,10 @@ def run_layer(
         _run_mlp(layer, wires, stream, starred, ablated)
 
 
-def read_logits(weights: Weights, stream: Stream, reference: Run) -> Float[Tensor, "batch vocabulary"]:
+def read_final(stream: Stream, reference: Run) -> Float[Tensor, "batch d"]:
+    """What the logits read, at each prompt's last token."""
     logits_receiver = torch.tensor([stream.wiring.graph.n_receivers - 1])
-    return weights.unembed(stream.read_one(logits_receiver, stream.everywhere[-1:], reference.final))
+    return stream.read_one(logits_receiver, stream.everywhere[-1:], reference.final)
 
 
 def _run_heads(
@@ -69,15 +68,16 @@ def _run_heads(
 ) -> None:
     attention, heads, outputs = layer.attention, wires.heads, stream.inhabited(wires.head_outputs)
     packing, qkv = batch._packing, _project(layer, wires, stream, starred)
+    rows, positions = stream.places(outputs)
+    first = min(stream.firsts[span] for span in outputs)  # no earlier query is heard
     if stream.wiring.graph.spans is None:  # every crossing edge is in
         q, k, v = by_head(packing.unpack(qkv))
-        z = attention.pattern(q, k) @ v
+        z = attention.pattern(q[:, :, first:], k) @ v
     else:
         qkv_star = starred.qkv.index_select(2, heads)
         base, moved = (by_head(packing.unpack(each)).contiguous() for each in (qkv_star, qkv - qkv_star))
-        z = _attend(attention, base, moved, _token_gates(wires.crossing, batch.spans))
-    z = packing.pack(z.transpose(1, 2))
-    change = stream.gather(z - starred.z.index_select(1, heads), outputs)
+        z = _attend(attention, base, moved, _token_gates(wires.crossing, batch.spans, first))
+    change = z[rows, :, positions - first] - stream.gather(starred.z, outputs).index_select(1, heads)
     if ablated is not None:
         change = change.masked_fill(stream.gather(ablated, outputs)[:, heads, None], 0)
     if starred.scaled_z is not None:
@@ -88,19 +88,19 @@ def _run_heads(
 def _project(
     layer: Layer, wires: LayerWiring, stream: Stream, starred: LayerRun
 ) -> Float[Tensor, "token qkv head d_head"]:
-    """The heads' q, k and v, each from an input of its own. Those that no edge moves may be skipped."""
-    attention, norm = layer.attention, layer.attention_norm
-    raw = starred.raw_qkv.index_select(2, wires.heads).flatten(1, 2)
-    if spans := stream.inhabited(wires.head_inputs):
-        weights = attention.folded(norm, wires.heads).flatten(0, 1)
-        offsets = attention.offset(norm)[:, wires.heads].flatten(0, 1)
-        for span in spans:
-            some = (
-                wires.head_inputs[span] if len(wires.head_inputs[span]) < MOST * len(weights) else slice(None)
-            )
-            inputs = stream.read(wires.head_receivers[some], span, starred.attention_input)
-            raw[stream.tokens[span], some] = norm.then(inputs, weights[some], offsets[some]).transpose(0, 1)
-    return attention.normalise(raw.unflatten(1, (3, -1)), dim=1)
+    """The heads' q, k and v, each from an input of its own. Those that no edge moves are skipped."""
+    attention, ports = layer.attention, wires.head_receivers % (3 * layer.attention.n_heads + 1)
+    raw = starred.raw_qkv.index_select(2, wires.heads)
+    cells, moved = [], []
+    for span in stream.inhabited(wires.head_inputs):
+        some, tokens = wires.head_inputs[span], stream.tokens[span]
+        inputs = stream.read(wires.head_receivers[some], span, starred.attention_input)
+        for port, x in zip(ports[some].tolist(), inputs, strict=True):
+            moved.append(attention.project_one(layer.attention_norm(x), *divmod(port, attention.n_heads)))
+        cells.append((some[:, None] + len(ports) * torch.arange(tokens.start, tokens.stop)).flatten())
+    if moved:
+        raw = raw.flatten(0, 2).index_copy(0, torch.cat(cells).to(raw.device), torch.cat(moved)).view_as(raw)
+    return attention.normalise(raw, dim=1)
 
 
 def _after_norm(
@@ -116,8 +116,9 @@ def _after_norm(
 
 def _attend(
     attention: Attention, starred: PerHead, change: PerHead, gates: CrossingGates
-) -> Float[Tensor, "batch head position d_head"]:
+) -> Float[Tensor, "batch head query d_head"]:
     (q, k, v), (dq, dk, dv), (gate_q, gate_k, gate_v) = starred, change, gates
+    q, dq = (each[:, :, -gates.shape[-2] :] for each in (q, dq))
     # (q* + gate_q Δq) · (k* + gate_k Δk), multiplied out because the gates differ for each pair of tokens.
     logits = attention.logits(q, k) + gate_k * attention.logits(q, dk)
     logits = logits + gate_q * (attention.logits(dq, k) + gate_k * attention.logits(dq, dk))
@@ -126,16 +127,16 @@ def _attend(
 
 
 def _token_gates(
-    gates: Float[Tensor, "head qkv target source"], spans: Int[Tensor, "batch position"]
+    gates: Float[Tensor, "head qkv target source"], spans: Int[Tensor, "batch position"], first: int
 ) -> CrossingGates:
-    return gates[:, :, spans[:, :, None], spans[:, None, :]].permute(1, 2, 0, 3, 4)
+    return gates[:, :, spans[:, first:, None], spans[:, None, :]].permute(1, 2, 0, 3, 4)
 
 
 def _run_mlp(
     layer: Layer, wires: LayerWiring, stream: Stream, starred: LayerRun, ablated: Ablated | None
 ) -> None:
     spans = stream.inhabited(wires.mlp_spans)
-    output = layer.mlp_write(stream.read_one(wires.mlp_receiver, spans, starred.mlp_input))
+    output = stream.workspace.mlp_write(layer, stream.read_one(wires.mlp_receiver, spans, starred.mlp_input))
     change = output - stream.gather(starred.mlp_output, spans)
     if ablated is not None:
         change = change.masked_fill(stream.gather(ablated, spans)[:, -1:], 0)

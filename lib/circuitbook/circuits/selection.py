@@ -7,7 +7,7 @@ prunes every prefix of the ranking at once.
 """
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuitbook.circuits.graph import Graph
@@ -17,7 +17,11 @@ MOST_PASSED_OVER = 200
 
 
 def prune(graph: Graph, edges: Edges, reference: str) -> Edges:
-    return edges[_alive_from(graph, edges, torch.zeros_like(edges), reference, bundled=False) < len(edges)]
+    return edges[survives(graph, edges, reference)]
+
+
+def survives(graph: Graph, edges: Edges, reference: str) -> Bool[Tensor, " edge"]:
+    return _alive_from(graph, edges, torch.zeros_like(edges), reference, bundled=False) < len(edges)
 
 
 def longest_prefix(graph: Graph, ranking: Edges, budget: float, reference: str) -> Edges:

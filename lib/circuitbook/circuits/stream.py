@@ -10,14 +10,27 @@ from torch import Tensor
 from circuitbook.circuits.ledger import Ledger
 from circuitbook.circuits.wiring import Wiring
 from circuitbook.models import kernels
+from circuitbook.models.layers import Layer
 from circuitbook.models.packing import Packing
 
 
 class Workspace:
-    """Memory that one circuit after another can use, since touching new memory is slow."""
+    """What one circuit leaves to the next: memory, which is slow to touch first, and its MLPs' work."""
 
     def __init__(self) -> None:
         self.changes, self.inputs = kernels.Room(), kernels.Room()
+        self._mlps: dict[Layer, tuple[Tensor, Tensor]] = {}
+
+    def mlp_write(self, layer: Layer, x: Float[Tensor, "token d"]) -> Float[Tensor, "token d"]:
+        """One circuit often gives an MLP the same input as the last did, at some tokens or at all."""
+        last_input, output = self._mlps.get(layer, (None, x))
+        if last_input is None or last_input.shape != x.shape or not x.is_cpu:  # a GPU would wait to compare
+            output = layer.mlp_write(x)
+        else:
+            changed = (x != last_input).any(-1)
+            output = output.index_put((changed,), layer.mlp_write(x[changed]))
+        self._mlps[layer] = x, output
+        return output
 
 
 class Stream:
@@ -27,14 +40,16 @@ class Stream:
     """
 
     def __init__(self, wiring: Wiring, packing: Packing, like: Tensor, workspace: Workspace | None) -> None:
-        self.wiring = wiring
-        shared, *live = packing.counts
-        self._counts = [shared, *live] if wiring.graph.spans else [shared, sum(live[:-1]), live[-1]]
+        self.wiring, self._packing = wiring, packing
+        self._counts, self.firsts = packing.counts, packing.firsts
+        if not wiring.graph.spans:
+            self._counts = (packing.shared, sum(packing.counts[1:-1]), packing.counts[-1])
+            self.firsts = (0, packing.first_live, packing.firsts[-1])
         self.tokens = [slice(*ends) for ends in pairwise(accumulate(self._counts, initial=0))]
-        self._workspace = workspace or Workspace()
+        self.workspace = workspace or Workspace()
         rows = [gates.shape[1] + 1 for gates in wiring.gates]
         sizes = [each * tokens for each, tokens in zip(rows, self._counts, strict=True)]
-        spaces = self._workspace.changes.take(sum(sizes), like.shape[-1], like=like).split(sizes)
+        spaces = self.workspace.changes.take(sum(sizes), like.shape[-1], like=like).split(sizes)
         self._ledgers = [
             Ledger(space.detach().unflatten(0, (each, tokens)))
             for space, each, tokens in zip(spaces, rows, self._counts, strict=True)
@@ -60,6 +75,11 @@ class Stream:
     def span_of_tokens(self, spans: list[int]) -> Int[Tensor, " token"]:
         return torch.tensor([span for span in spans for _ in range(self._counts[span])])
 
+    def places(self, spans: list[int]) -> tuple[Int[Tensor, " some"], Int[Tensor, " some"]]:
+        """The row and the position in the batch of each token of some spans."""
+        places, width = self.gather(self._packing.places, spans), self._packing.tokens.shape[1]
+        return places // width, places % width
+
     def gather(self, x: Shaped[Tensor, "token ..."], spans: list[int]) -> Shaped[Tensor, "some ..."]:
         """The tokens of some spans, in the order that `write` takes."""
         return torch.cat([x[self.tokens[span]] for span in spans])
@@ -69,7 +89,7 @@ class Stream:
     ) -> Float[Tensor, "receiver some d"]:
         """The receivers' inputs in one span. Unless gradients are on, the next read overwrites them."""
         ledger = self._ledgers[span]
-        room = kernels.Room() if torch.is_grad_enabled() else self._workspace.inputs
+        room = kernels.Room() if torch.is_grad_enabled() else self.workspace.inputs
         gates = self.wiring.gates[span][receivers, : ledger.written]
         return ledger.mix(gates, reference[self.tokens[span]], room)
 

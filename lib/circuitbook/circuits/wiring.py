@@ -62,7 +62,7 @@ def _leaves_a_stray_head(graph: Graph, edges: Int[Tensor, " edge"]) -> Bool[Tens
     would then pass where there is no edge to the logits or from the prompt, and pruning would change results.
     """
     parts, heads = graph.parts(edges), selection.heads_among(graph, torch.arange(graph.n_senders + 1))
-    on_a_path = torch.isin(edges, selection.prune(graph, edges, "corrupted"))
+    on_a_path = selection.survives(graph, edges, "corrupted")
     return torch.isin(parts.sender, heads) & ~parts.crossing & ~on_a_path
 
 

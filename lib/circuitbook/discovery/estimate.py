@@ -18,12 +18,12 @@ from circuitbook.discovery.sets import to_explain
 from circuitbook.discovery.settings import Settings
 from circuitbook.errors import InputWarning
 from circuitbook.models.model import Model
-from circuitbook.tasks import memory
+from circuitbook.tasks import kept_runs, memory
 from circuitbook.tasks.batches import group_rows
 from circuitbook.tasks.task import Task
 
 TRIAL_TOKENS, TRIAL_STEPS = 96, 3
-EXPLAINING = 100  # `explain` costs about this many runs of a circuit
+EXPLAINING = 70  # `explain` costs about this many runs of a circuit
 
 T = TypeVar("T")
 
@@ -95,7 +95,7 @@ def _timed(work: Callable[[], T]) -> tuple[T, float]:
 
 
 def _memory(model: Model, sets: dict[str, Task], scores: Scores, settings: Settings) -> float:
-    """What is in use after the trial, and what the largest batch and the scores add to it."""
+    """What is in use after the trial, and what the largest batch, the kept runs and the scores add to it."""
     scoring, running = (
         memory.of_scoring(model, scores.origin.steps, bool(scores.spans)),
         memory.of_running(model),
@@ -105,6 +105,7 @@ def _memory(model: Model, sets: dict[str, Task], scores: Scores, settings: Setti
         for task, footprint in zip(sets.values(), [scoring, running, running], strict=True)
         for rows in group_rows(model, task, settings.batch_size, footprint)
     )
+    kept = min(kept_runs.MOST_BYTES, 2 * memory.of_a_pass(model).token * sum(map(_tokens, sets.values())))
     if model.device.type == "cuda":
-        return torch.cuda.memory_allocated(model.device) + batch
-    return psutil.Process().memory_info().rss + batch + BYTES_PER_EDGE * len(scores)
+        return torch.cuda.memory_allocated(model.device) + batch + kept
+    return psutil.Process().memory_info().rss + batch + kept + BYTES_PER_EDGE * len(scores)

@@ -33,6 +33,7 @@ from circuitbook.errors import InputError, InputWarning, warn
 from circuitbook.explanation.explain import explain
 from circuitbook.explanation.explanation import Explanation
 from circuitbook.storage import PathLike
+from circuitbook.tasks import kept_runs
 from circuitbook.tasks.metrics import MetricFunction
 
 Tell = Callable[[str], None]
@@ -119,29 +120,30 @@ def carry_out(plan: Plan, notes: list[str], tell: Tell) -> Discovery:
             plan = ask_claude(plan)
             tell(wording.spans(plan))
         model, sets, settings = plan.model, plan.sets, plan.settings
-        circuit, scores, curve = find(plan, tell)
+        with kept_runs.keeping():
+            circuit, scores, curve = find(plan, tell)
 
-        tell(f"3/5 Judging the circuit on the last {len(sets['judge'])}")
-        rivals: dict[object, Circuit] = {
-            "circuit": circuit,
-            "random": circuit.random_like(settings.seed),
-            "knock-out": circuit.complement(),
-            "no edges": scores.top(0),
-        }
-        if (small := small_stand_in(scores, plan.goal, circuit, curve)) is not None:
-            rivals["small"] = small
-        comparison = _run(plan, "judge", rivals).rename_axis("circuit")
+            tell(f"3/5 Judging the circuit on the last {len(sets['judge'])}")
+            rivals: dict[object, Circuit] = {
+                "circuit": circuit,
+                "random": circuit.random_like(settings.seed),
+                "knock-out": circuit.complement(),
+                "no edges": scores.top(0),
+            }
+            if (small := small_stand_in(scores, plan.goal, circuit, curve)) is not None:
+                rivals["small"] = small
+            comparison = _run(plan, "judge", rivals).rename_axis("circuit")
 
-        tell("4/5 Checking each edge against resamples and other methods")
-        score = partial(attribute, model, sets["score"], batch_size=settings.batch_size)
-        others = {
-            f"{method} on {metric}": score(method, metric=metric)
-            for method, metric in stability.other_methods(settings.method, settings.rank_by, plan.task)
-        }
-        # Rankings need more room than refinement does, so they get what the search would have given them.
-        plain = curve[~curve["refined"] & (curve["with_margin"] >= (plan.goal.target or 2))]["size"]
-        room = max([circuit.size, *plain[:1]])
-        edges = stability.mark_stability(circuit, scores, others, room, settings.seed)
+            tell("4/5 Checking each edge against resamples and other methods")
+            score = partial(attribute, model, sets["score"], batch_size=settings.batch_size)
+            others = {
+                f"{method} on {metric}": score(method, metric=metric)
+                for method, metric in stability.other_methods(settings.method, settings.rank_by, plan.task)
+            }
+            # Rankings need more room than refinement does, so they get what the search would have given them.
+            plain = curve[~curve["refined"] & (curve["with_margin"] >= (plan.goal.target or 2))]["size"]
+            room = max([circuit.size, *plain[:1]])
+            edges = stability.mark_stability(circuit, scores, others, room, settings.seed)
 
         tell("5/5 Explaining what its strongest heads and MLPs do")
         explanation = _explain(plan, circuit)

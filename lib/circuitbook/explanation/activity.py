@@ -68,11 +68,11 @@ def observe(
     weights, n_spans = model._weights, len(task.spans)
     values: list[list[Tensor]] = [[] for _ in places]
     tops: list[list[Tensor]] = [[] for _ in places]
-    for runs in run_batches(model, task, batch_size, "Reading the nodes"):
+    for runs in run_batches(model, task, batch_size, "Reading the nodes", logits=metric.reads_full_logits):
         batch, (clean, reference) = runs.batch, runs.padded()
-        assert batch.full_logits is not None
-        targets, final = _targets(batch, n_spans).to(batch.full_logits), batch._packing.last(runs.clean.final)
-        full, rows = metric(batch.full_logits, batch), torch.arange(len(final), device=final.device)
+        final = batch._packing.last(runs.clean.final)
+        targets = _targets(batch, n_spans).to(widen(final))
+        full, rows = metric.at(weights, final, batch), torch.arange(len(final), device=final.device)
         sets = torch.stack([batch.answers, batch.distractors], 1).to(targets)
         for place, kept, top in zip(places, values, tops, strict=True):
             here = (batch.spans == place.span).to(targets)
@@ -87,7 +87,7 @@ def observe(
             in_sets = torch.einsum("bsv,bv->bs", sets, words) / sets.sum(-1)
             direct = torch.zeros_like(full)
             if pooled or place.span == n_spans:
-                direct = full - metric(weights.unembed(final - change[rows, batch.lengths - 1]), batch)
+                direct = full - metric.at(weights, final - change[rows, batch.lengths - 1], batch)
             kept.append(torch.cat([looks, in_prompt, in_sets, direct[:, None]], 1))
             top.append(words.nan_to_num().topk(TOP).indices[words[:, 0].isfinite()])
         del runs, clean, reference  # before the next batch's are made

@@ -30,6 +30,7 @@ from circuitbook.explanation.explanation import LOGITS, Example, Explanation, Fl
 from circuitbook.explanation.grouping import Measured
 from circuitbook.explanation.routes import by_strength, crossing_scores, routes
 from circuitbook.models.model import Model
+from circuitbook.tasks import kept_runs
 from circuitbook.tasks.metrics import Metric, MetricFunction, choose_metric, kl
 from circuitbook.tasks.task import Task
 
@@ -38,6 +39,7 @@ NEGLIGIBLE = 0.03  # an effect under this share of the gap between the model and
 FEEDS = 3
 
 
+@kept_runs.keeping()
 def explain(
     model: Model,
     task: Task,

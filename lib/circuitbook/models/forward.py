@@ -43,6 +43,10 @@ class Run(NamedTuple):
     layers: list[LayerRun]
     final: Float[Tensor, "*token d"]
 
+    @property
+    def nbytes(self) -> int:
+        return sum(x.nbytes for layer in self.layers for x in layer if x is not None)
+
 
 def forward(
     weights: Weights,
@@ -60,14 +64,16 @@ def forward(
     With `known`, a packed run that has the shared tokens, only the live tokens are given and computed.
     """
     residual, layers = embedding, []
+    first = 0 if packing is None or known is None else packing.first_live
     for index, layer in enumerate(weights.layers):
         attention = layer.attention
         raw_qkv = attention.project_raw(layer.attention_norm(residual))
         qkv = attention.normalise(raw_qkv, dim=-3)
         earlier = None if known is None else known.layers[index].qkv
         q, k, v = by_head(qkv if packing is None else packing.unpack(qkv, earlier))
-        z = (attention.pattern(q, k) @ v).transpose(1, 2)
-        z = z if packing is None else packing.pack(z, live=known is not None)
+        z = (attention.pattern(q[:, :, first:], k) @ v).transpose(1, 2)
+        if packing is not None:
+            z = packing.pack(z) if known is None else packing.pack_queries(z)
         z = z if change_z is None else change_z(index, z)
         attention_output, written_z = layer.attention_write(z)
         middle = residual + attention_output

@@ -63,6 +63,25 @@ class _WideLinear(torch.autograd.Function):
         return sum(some @ part.to(some.dtype) for some, part in pairs), None
 
 
+def gelu_tanh(x: Tensor) -> Tensor:
+    """`F.gelu(x, approximate="tanh")`."""
+    return _SigmoidGelu.apply(x) if x.is_cpu and x.dtype == torch.float32 else F.gelu(x, approximate="tanh")
+
+
+class _SigmoidGelu(torch.autograd.Function):
+    """(1 + tanh u) / 2 is the sigmoid of 2u, which a CPU computes in half the time."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        scale = math.sqrt(8 / math.pi)
+        return torch.addcmul(x.new_tensor(scale), x, x, value=0.044715 * scale).mul_(x).sigmoid_().mul_(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.gelu_backward(gradient, *ctx.saved_tensors, approximate="tanh")
+
+
 def empty(shape: Sequence[int], like: Tensor) -> Tensor:
     """`like.new_empty`. NumPy asks Linux for huge pages, which are twice as quick to touch first."""
     size = math.prod(shape) * like.dtype.itemsize

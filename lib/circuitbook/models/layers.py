@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass, replace
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import torch
@@ -47,22 +48,6 @@ class Norm:
         x = x - x.mean(-1, keepdim=True) if self.centred else x
         inverse_scale = self.inverse_scale(x)
         return x * inverse_scale, inverse_scale
-
-    def then(
-        self,
-        x: Float[Tensor, "reader token d"],
-        folded: Float[Tensor, "reader out d"],
-        offset: Float[Tensor, "reader out"],
-    ) -> Float[Tensor, "reader token out"]:
-        """This norm and then each reader's projection, as W x / σ + offset, so that x̂ is never stored."""
-        wide = torch.promote_types(x.dtype, torch.float32)
-        variance = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=wide).square() / x.shape[-1]
-        if self.centred:
-            variance = (variance - x.mean(-1, keepdim=True, dtype=wide).square()).clamp(min=0)
-        inverse_scale, weights = (variance + self.eps).rsqrt(), folded.to(x.dtype).mT
-        if x.dtype == torch.float16:  # whose range W x could leave
-            return ((x * inverse_scale).to(x.dtype) @ weights + offset[:, None]).to(x.dtype)
-        return torch.addcmul(offset[:, None], x @ weights, inverse_scale).to(x.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,11 +113,17 @@ class Attention:
         ]
         return torch.stack([each.flatten(-3, -2) for each in copies], dim=-3)
 
-    def folded(self, norm: Norm, heads: Tensor | None = None) -> Float[Tensor, "qkv head d_head d"]:
-        """The projections with the norm's gain and centring in them, for `Norm.then`."""
-        heads = torch.arange(self.n_heads, device=norm.weight.device) if heads is None else heads
-        gain = widen(norm.weight)
-        weights = gain.new_empty(3, len(heads), self.d_head, len(gain))
+    def project_one(self, x: Float[Tensor, "... d"], channel: int, head: int) -> Float[Tensor, "... d_head"]:
+        """One head's raw q, k or v, from a view of its weights."""
+        linear, width = self.projections[channel], self.d_head
+        start = head * len(linear.weight) // (self.n_heads * width) * width
+        rows = slice(start, start + width)
+        return F.linear(x, linear.weight[rows], None if linear.bias is None else linear.bias[rows])
+
+    def folded(self, norm: Norm) -> Float[Tensor, "qkv head d_head d"]:
+        """The projections with the norm's gain and centring in them."""
+        heads, gain = torch.arange(self.n_heads, device=norm.weight.device), widen(norm.weight)
+        weights = gain.new_empty(3, self.n_heads, self.d_head, len(gain))
         for linear, out in zip(self.projections, weights, strict=True):
             torch.mul(self._slices(linear.weight, heads), gain, out=out)
         return weights.sub_(weights.mean(-1, keepdim=True)) if norm.centred else weights
@@ -166,8 +157,12 @@ class Attention:
     def logits(
         self, q: Float[Tensor, "... query d_head"], k: Float[Tensor, "... key d_head"]
     ) -> Float[Tensor, "... query key"]:
-        """Attention logits before the soft cap and the mask. They are linear in q and in k."""
-        return (self.rotate(q) * self.scale) @ self.rotate(k).mT
+        """Attention logits before the soft cap and the mask. They are linear in q and in k.
+
+        Where there are fewer queries than keys, they are the last ones.
+        """
+        positions = torch.arange(k.shape[-2] - q.shape[-2], k.shape[-2], device=q.device)
+        return (self.rotate(q, positions) * self.scale) @ self.rotate(k).mT
 
     def softmax_input(self, logits: Float[Tensor, "... query key"]) -> Float[Tensor, "... query key"]:
         return causal(soft_cap(logits, self.cap), self.window)
@@ -275,9 +270,14 @@ class Weights:
         rows = slice(tokens.shape[-1]) if positions is None else positions
         return self.embed_tokens(tokens) + self.position_embedding[rows]
 
-    def unembed(self, residual: Float[Tensor, "... d"]) -> Float[Tensor, "... vocabulary"]:
-        """In float32 at least. GPT-2's logits are near −100, where bfloat16 goes in steps of 0.5."""
-        head = self.unembedding
+    def unembed(
+        self, residual: Float[Tensor, "... d"], tokens: Int[Tensor, " some"] | None = None
+    ) -> Float[Tensor, "... vocabulary"]:
+        """The logits of all tokens, or of some.
+
+        In float32 at least. GPT-2's logits are near −100, where bfloat16 goes in steps of 0.5.
+        """
+        head = self.unembedding if tokens is None else map_tensors(itemgetter(tokens), self.unembedding)
         if head.weight.dtype.itemsize >= 4:
             return soft_cap(head(self.final_norm(residual)), self.logit_cap)
         logits = kernels.wide_linear(widened(self.final_norm)(widen(residual)), head.weight)
@@ -313,5 +313,6 @@ def causal(
 ) -> Float[Tensor, "... query key"]:
     """Attention logits with the future masked out, and the past beyond the window."""
     pairs = torch.ones(logits.shape[-2:], dtype=torch.bool, device=logits.device)
-    hidden = pairs.triu(1) if window is None else pairs.triu(1) | pairs.tril(-window)
+    first = logits.shape[-1] - logits.shape[-2]  # the position of the first query
+    hidden = pairs.triu(first + 1) if window is None else pairs.triu(first + 1) | pairs.tril(first - window)
     return logits.masked_fill(hidden, -torch.inf)

@@ -18,15 +18,37 @@ class Packing(NamedTuple):
         places: For each token, its place in the flattened batch.
         tokens: For each place of the batch, its token. Padding points at any.
         counts: How many tokens are shared, and then how many are live in each span.
+        firsts: For each of those groups, its earliest position in any prompt.
     """
 
     places: Int[Tensor, " token"]
     tokens: Int[Tensor, "batch position"]
     counts: tuple[int, ...]
+    firsts: tuple[int, ...] = ()
 
     @property
     def shared(self) -> int:
         return self.counts[0]
+
+    @property
+    def first_live(self) -> int:
+        """The first position at which any prompt has a live token. No earlier query need be computed."""
+        return min(self.firsts[1:])
+
+    def from_span(self, span: int) -> "Packing":
+        """For a run that takes the earlier spans as known."""
+        counts = (sum(self.counts[:span]), *self.counts[span:])
+        return self._replace(counts=counts, firsts=(0, *self.firsts[span:]))
+
+    def after(self, opening: int) -> "Packing":
+        """For a run that knows only the first tokens, which all prompts have in common."""
+        counts = (opening, self.shared - opening, *self.counts[1:])
+        return self._replace(counts=counts, firsts=(0, opening, *self.firsts[1:]))
+
+    def pack_queries(self, x: Shaped[Tensor, "batch query ..."]) -> Shaped[Tensor, "live ..."]:
+        """The live tokens of a padded batch that lacks some first positions."""
+        places, width = self.places[self.shared :], self.tokens.shape[1]
+        return x[places // width, places % width - (width - x.shape[1])]
 
     def pack(self, x: Shaped[Tensor, "batch position ..."], *, live: bool = False) -> Tensor:
         return x.flatten(0, 1).index_select(0, self.places[self.shared if live else 0 :])
@@ -60,4 +82,5 @@ def pack(
                 by_span[spans[row][position] if live else 0].append(place)
     places = torch.tensor([place for each in by_span for place in each])
     token_at = torch.zeros(len(stands_for), dtype=torch.int64).index_put((places,), torch.arange(len(places)))
-    return Packing(places, token_at[stands_for].view(-1, width), tuple(map(len, by_span)))
+    firsts = tuple(min((place % width for place in each), default=width) for each in by_span)
+    return Packing(places, token_at[stands_for].view(-1, width), tuple(map(len, by_span)), firsts)

@@ -56,6 +56,6 @@ def _gradient_times_input(model: Model, batch: Batch, metric: Metric) -> Float[T
     embedding = weights.embed(batch.clean).requires_grad_()
     logits = last_logits(weights, forward(weights, embedding).final, batch.lengths)
     [gradient] = torch.autograd.grad(
-        metric.total(logits, replace(batch, full_logits=logits.detach())), embedding
+        metric.total(metric(logits, replace(batch, full_logits=logits.detach()))), embedding
     )
     return widen(weights.embed_tokens(batch.clean) * gradient).norm(dim=-1)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -16,6 +17,7 @@ from circuitbook.tasks import memory
 from circuitbook.tasks.task import Pair, Task
 
 UNPACKED = Packing(torch.empty(0), torch.empty(0, 0), (0,))
+SHORTEST_OPENING = 12  # tokens
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,20 @@ class Batch:
     # The engine's own. A batch made by hand, to try a metric, needs neither.
     _rows: Sequence[int] = ()
     _packing: Packing = UNPACKED
+    _named: Int[Tensor, " some"] | None = None  # every answer and distractor of these prompts
+
+    @cached_property
+    def _narrowed(self) -> "Batch":
+        """As if the vocabulary held only the named tokens."""
+        return replace(
+            self, answers=self.answers[:, self._named], distractors=self.distractors[:, self._named]
+        )
+
+    @cached_property
+    def _full_distribution(self) -> tuple[Tensor, Tensor]:
+        """The whole model's probabilities and their logs, which every circuit of a curve is held against."""
+        assert self.full_logits is not None
+        return (logs := self.full_logits.log_softmax(-1)).exp(), logs
 
 
 def batches(
@@ -63,9 +79,10 @@ def checked_batches(
     batch_size: int | None,
     label: str | None,
     footprint: memory.Footprint | None = None,
+    opening: int = 0,
 ) -> Iterator[Batch]:
     """The same, within a job that has checked the model already."""
-    groups = group_rows(model, task, batch_size, footprint or memory.of_a_pass(model))
+    groups = group_rows(model, task, batch_size, footprint or memory.of_a_pass(model), opening)
     with progress(label, len(task), "prompt") as bar:
         for rows in groups:
             yield make_batch(model, task, rows)
@@ -94,7 +111,8 @@ def make_batch(model: Model, task: Task, rows: Sequence[int]) -> Batch:
     counts = [(int(task.start_token is not None), *task._schema.counts[row]) for row in rows]
     spans = [[span for span, count in enumerate(each) for _ in range(count)] for each in counts]
     shared = [_shared_tokens(task, pair) for pair in pairs]
-    places, tokens, by_span = pack([pair.clean for pair in pairs], spans, shared, len(task.spans))
+    named = sorted({token for pair in pairs for token in pair.answers + pair.distractors})
+    packing = pack([pair.clean for pair in pairs], spans, shared, len(task.spans))
     return Batch(
         rows=torch.tensor(rows, device=model.device),
         clean=padded([pair.clean for pair in pairs]),
@@ -104,7 +122,10 @@ def make_batch(model: Model, task: Task, rows: Sequence[int]) -> Batch:
         answers=mask([pair.answers for pair in pairs]),
         distractors=mask([pair.distractors for pair in pairs]),
         _rows=rows,
-        _packing=Packing(places.to(model.device), tokens.to(model.device), by_span),
+        _packing=packing._replace(
+            places=packing.places.to(model.device), tokens=packing.tokens.to(model.device)
+        ),
+        _named=torch.tensor(named, device=model.device),
     )
 
 
@@ -116,16 +137,27 @@ def _shared_tokens(task: Task, pair: Pair) -> int:
     return next(differs, len(pair.clean) - 1)
 
 
+def common_opening(task: Task) -> tuple[int, ...]:
+    """The tokens that every prompt and its reference begin with, if they are worth a pass of their own."""
+    tokens = task.pairs[0].clean[: min(_shared_tokens(task, pair) for pair in task.pairs)]
+    while any(pair.clean[: len(tokens)] != tokens for pair in task.pairs):
+        tokens = tokens[:-1]
+    return tokens if len(tokens) >= SHORTEST_OPENING else ()
+
+
 def group_rows(
-    model: Model, task: Task, batch_size: int | None, footprint: memory.Footprint
+    model: Model, task: Task, batch_size: int | None, footprint: memory.Footprint, opening: int = 0
 ) -> list[list[int]]:
-    """The longest prompts come first, so a job that cannot fit is refused before any work."""
+    """The longest prompts come first, so a job that cannot fit is refused before any work.
+
+    A job that computes nothing in an `opening` of so many tokens takes more prompts at a time.
+    """
     lengths = [len(pair.clean) for pair in task.pairs]
     order = sorted(range(len(task)), key=lengths.__getitem__, reverse=True)
     asked = None if batch_size is None else min(whole_number("batch_size", batch_size, least=1), len(task))
     groups, start = [], 0
     while (left := len(order) - start) > 0:
-        count = memory.prompts_at_a_time(model, footprint, lengths[order[start]], asked)
+        count = memory.prompts_at_a_time(model, footprint, lengths[order[start]], asked, opening)
         # Even batches, since a last small one would read all the weights for a few tokens.
         count = asked or math.ceil(left / math.ceil(left / count))
         groups.append(order[start : start + count])

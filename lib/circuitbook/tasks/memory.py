@@ -32,8 +32,10 @@ class Footprint(NamedTuple):
     token: int
     pair: int
 
-    def of(self, length: int) -> int:
-        return self.prompt + length * self.token + length**2 * self.pair
+    def of(self, length: int, opening: int = 0) -> int:
+        """Of an `opening` that is run once for all prompts, each holds only the keys and values."""
+        live = length - opening
+        return self.prompt + (live + opening // 4) * self.token + live * length * self.pair
 
 
 def shape_of(model: Model | Shape) -> Shape:
@@ -72,9 +74,11 @@ def _stream(s: Shape) -> int:
     return (s.layers * (s.heads + 1) + 4 * s.heads) * s.d_model
 
 
-def prompts_at_a_time(model: Model, footprint: Footprint, length: int, asked: int | None) -> int:
+def prompts_at_a_time(
+    model: Model, footprint: Footprint, length: int, asked: int | None, opening: int = 0
+) -> int:
     """How many prompts of `length` tokens make a batch. A batch that cannot fit is refused."""
-    each, free = footprint.of(length), free_bytes(model.device)
+    each, free = footprint.of(length, opening), free_bytes(model.device)
     if each > free:
         raise InputError(
             f"A prompt of {length:,} tokens would take about {each / 1e9:.1f} GB, and {free / 1e9:.1f} GB "
@@ -88,5 +92,5 @@ def prompts_at_a_time(model: Model, footprint: Footprint, length: int, asked: in
     fitting = free // 2 // each
     if model.device.type != "cuda":
         for tokens, size in CPU_BATCH_LIMITS:
-            fitting = min(fitting, max(tokens // length, int(size // each)))
+            fitting = min(fitting, max(tokens // (length - opening), int(size // each)))
     return asked or max(1, fitting)

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from circuitbook.errors import InputError, unknown
+from circuitbook.models.layers import Weights
 from circuitbook.models.model import Model
 from circuitbook.tasks.batches import Batch
 from circuitbook.tasks.task import Task
@@ -37,9 +38,8 @@ def prob_diff(logits: Logits, batch: Batch) -> Values:
 
 def kl(logits: Logits, batch: Batch) -> Values:
     """Minus KL(whole model ‖ these logits)."""
-    assert batch.full_logits is not None
-    full = batch.full_logits.log_softmax(-1)
-    return (full.exp() * (logits.log_softmax(-1) - full)).sum(-1)
+    probabilities, logs = batch._full_distribution
+    return (probabilities * (logits.log_softmax(-1) - logs)).sum(-1)
 
 
 def _total(values: Logits, mask: Bool[Tensor, "batch vocabulary"]) -> Values:
@@ -59,7 +59,19 @@ class Metric:
         """Whether zero means no preference, so that a ratio of two values means something."""
         return self.function in (logit_diff, prob_diff)
 
+    @property
+    def reads_full_logits(self) -> bool:
+        return self.function not in (logit_diff, log_prob, prob_diff)
+
+    def at(self, weights: Weights, final: Float[Tensor, "batch d"], batch: Batch) -> Values:
+        """From the last tokens' final stream. A logit difference needs only a few rows of the unembedding."""
+        if self.function is logit_diff:
+            return logit_diff(weights.unembed(final, batch._named), batch._narrowed)
+        return self(weights.unembed(final), batch)
+
     def __call__(self, logits: Logits, batch: Batch) -> Values:
+        if self.function is logit_diff and batch._named is not None:
+            return logit_diff(logits[:, batch._named], batch._narrowed)
         values = self.function(logits, batch)
         if not isinstance(values, Tensor) or values.shape != logits.shape[:1]:
             got = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else type(values).__name__
@@ -69,9 +81,9 @@ class Metric:
             )
         return values.to(logits.dtype)
 
-    def total(self, logits: Logits, batch: Batch) -> Float[Tensor, ""]:
+    def total(self, values: Values) -> Float[Tensor, ""]:
         """What to differentiate. Prompts do not interact, so their sum's gradient holds each one's own."""
-        total = self(logits, batch).sum()
+        total = values.sum()
         if not total.requires_grad:
             raise InputError(
                 f"The metric {self.name} has no gradient. Compute it from the logits with differentiable "

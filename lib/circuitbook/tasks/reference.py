@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
@@ -11,8 +13,8 @@ from torch import Tensor
 from circuitbook.models.forward import Run, forward, map_runs
 from circuitbook.models.layers import widen
 from circuitbook.models.model import Model
-from circuitbook.tasks import memory
-from circuitbook.tasks.batches import Batch, checked_batches, group_rows
+from circuitbook.tasks import kept_runs, memory
+from circuitbook.tasks.batches import Batch, checked_batches, common_opening, group_rows
 from circuitbook.tasks.task import Task
 
 
@@ -36,20 +38,30 @@ def run_batches(
     footprint: memory.Footprint | None = None,
     *,
     tracked: Collection[float] = (),
+    logits: bool = True,
+    skips_opening: bool = False,
 ) -> Iterator[Runs]:
-    """Each batch with its runs. `tracked` names the points at which gradients will be taken, on the path
-    from the reference (0) to the clean prompt (1). A run at such a point can be differentiated."""
-    footprint = footprint or memory.of_running(model)
-    group_rows(model, task, batch_size, footprint)  # refuses before a mean is taken
-    reference = reference_runner(model, task, batch_size)
-    for batch in checked_batches(model, task, batch_size, label, footprint):
+    """Each batch with its runs.
+
+    Args:
+        tracked: The points at which gradients will be taken, on the path from the reference (0) to the clean
+            prompt (1). A clean run at such a point can be differentiated, and so may the reference.
+        logits: Whether the job reads `batch.full_logits`.
+        skips_opening: Whether the job computes nothing before the first live token.
+    """
+    footprint, opening = footprint or memory.of_running(model), skips_opening * len(common_opening(task))
+    group_rows(model, task, batch_size, footprint, opening)  # refuses before a mean is taken
+    reference, kept = reference_runner(model, task, batch_size), kept_runs.of(model, task)
+    for batch in checked_batches(model, task, batch_size, label, footprint, opening):
+        clean, starred = kept.get(rows := tuple(batch._rows), (None, None))
         with torch.set_grad_enabled(0 in tracked):
-            starred = reference(batch)
-        with torch.set_grad_enabled(1 in tracked):
-            runs = run_clean(model, batch, starred)
-        del starred
-        yield runs
-        del runs  # before the next batch's are made
+            starred = starred or reference(batch)
+        if clean is None or 1 in tracked:
+            with torch.set_grad_enabled(1 in tracked):
+                clean = run_packed(model, batch, batch.clean, known=starred)
+        kept_runs.keep(kept, rows, clean, starred)
+        yield Runs(with_logits(model, batch, clean) if logits else batch, clean, starred)
+        del clean, starred  # before the next batch's are made
 
 
 def changes_nothing(task: Task) -> bool:
@@ -57,10 +69,8 @@ def changes_nothing(task: Task) -> bool:
     return task.reference == "corrupted" and all(pair.clean == pair.corrupted for pair in task.pairs)
 
 
-def run_clean(model: Model, batch: Batch, reference: Run) -> Runs:
-    clean, packing = run_packed(model, batch, batch.clean, known=reference), batch._packing
-    full_logits = model._weights.unembed(packing.last(clean.final).detach())
-    return Runs(replace(batch, full_logits=full_logits), clean, reference)
+def with_logits(model: Model, batch: Batch, clean: Run) -> Batch:
+    return replace(batch, full_logits=model._weights.unembed(batch._packing.last(clean.final).detach()))
 
 
 def run_packed(model: Model, batch: Batch, prompts: Tensor, known: Run | None = None) -> Run:
@@ -72,12 +82,26 @@ def run_packed(model: Model, batch: Batch, prompts: Tensor, known: Run | None = 
 
 def reference_runner(model: Model, task: Task, batch_size: int | None) -> Callable[[Batch], Run]:
     model._check_ready()
+    if tokens := common_opening(task):
+        with torch.no_grad():
+            opening = forward(
+                model._weights, model._weights.embed(torch.tensor([tokens], device=model.device))
+            )
+        return partial(_run_after, map_runs(itemgetter(0), opening), model)
     if task.reference == "corrupted":
         return lambda batch: run_packed(model, batch, _reference_prompts(batch))
     by_span = (
         _mean_by_span(model, task, batch_size) if task.reference == "mean" else _zero_by_span(model, task)
     )
     return lambda batch: map_runs(lambda table: table[0, batch._packing.pack(batch.spans)], by_span)
+
+
+@torch.no_grad()
+def _run_after(opening: Run, model: Model, batch: Batch) -> Run:
+    """The corrupted run, given that of the prompts' common opening."""
+    rest = replace(batch, _packing=batch._packing.after(len(opening.final)))
+    run = run_packed(model, rest, _reference_prompts(batch), known=opening)
+    return map_runs(lambda *parts: torch.cat(parts), opening, run)
 
 
 def _reference_prompts(batch: Batch) -> Tensor:

@@ -1,14 +1,13 @@
 """A loaded model's tensors by name, for the families to read."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from circuitbook.errors import InputError
+from circuitbook.models import kernels
 from circuitbook.models.layers import Linear, Norm, Rotary
 from circuitbook.models.twins import detached
 
@@ -49,5 +48,5 @@ class Checkpoint:
 def activation(name: str) -> Callable[[torch.Tensor], torch.Tensor]:
     from transformers.activations import ACT2FN
 
-    # transformers spells the tanh form out in six operations; PyTorch has it as one.
-    return partial(F.gelu, approximate="tanh") if name == "gelu_new" else ACT2FN[name]
+    # transformers spells the tanh form out in six slow operations.
+    return kernels.gelu_tanh if name == "gelu_new" else ACT2FN[name]
