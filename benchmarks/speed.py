@@ -6,6 +6,8 @@ runs in a fresh process, on one thread, and F is timed just before and after it.
   peers    auto-circuit and TransformerLens, whose scores must first equal ours
   ours     scores, one more circuit in a curve, and peak memory
   scaling  more prompts, longer ones, two threads, other models, start-up, and selection with 20 spans
+  jobs     whole jobs, beside the released library
+  tests    make test, beside the release's
 """
 
 import argparse
@@ -25,6 +27,7 @@ from pathlib import Path
 from timing import figures, unit
 from timing.clock import Job, Row
 from timing.peer_environment import peer_python
+from timing.release import beside_release
 
 HERE = Path(__file__).resolve().parent
 PASSES = 2  # of F, between measurements
@@ -43,6 +46,11 @@ PARTS = {
         "start_up:start_up",
         "ours:selection",
     ],
+    "jobs": [
+        f"release:{name}"
+        for name in ("scoring", "opening", "small_circuits", "large_circuits", "discover", "refine")
+    ],
+    "tests": ["release:tests"],
 }
 
 
@@ -96,7 +104,9 @@ def measure(part: str, options: argparse.Namespace, timer: Executor) -> Iterator
                 folder,
                 job.repeats,
             ]
-            if subprocess.run(list(map(str, command)), cwd=HERE, stdout=subprocess.DEVNULL).returncode:
+            if module == "release":
+                job.put("rows", beside_release(name, job))
+            elif subprocess.run(list(map(str, command)), cwd=HERE, stdout=subprocess.DEVNULL).returncode:
                 sys.exit(f"The measurement {name!r} failed, so nothing of the part {part!r} was stored.")
             after = timer.submit(unit.forward_seconds, PASSES).result()
             yield from (figures.in_units(row, statistics.median(before + after)) for row in job.get("rows"))

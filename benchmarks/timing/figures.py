@@ -16,6 +16,15 @@ TARGETS = {
     "circuit_300": 0.5,
     "ablation": 100,
 } | dict.fromkeys(("top", "within", "greedy", "prune", "to_frame", "save_scores", "save_circuit"), 1)
+# Of the release's time.
+TARGET_SHARES = {
+    "discover": 1.25,
+    "refine": 0.5,
+    "small_circuits": 0.75,
+    "large_circuits": 0.95,
+    "scoring": 0.9,
+    "tests": 0.85,
+}
 
 
 def in_units(row: Row, unit: float) -> Row:
@@ -29,11 +38,15 @@ def line(row: Row) -> str:
     notes = [f"{row['wall_seconds']:.2f} s on the clock", f"F = {row['f_seconds']:.2f} s"]
     if row["target_f"] is not None:
         notes.append(f"target {row['target_f']} F{'' if row['cost_f'] <= row['target_f'] else ', MISSED'}")
+    if "share" in row:
+        notes.append(f"{row['share']:.2f} of the release's time")
+    if share := TARGET_SHARES.get(row["name"]):
+        notes.append(f"target {share}{'' if row['share'] <= share else ', MISSED'}")
     if "own_pass_seconds" in row:
         notes.append(f"{row['cpu_seconds'] / row['own_pass_seconds']:.1f} of its own passes")
     if "difference" in row:
         notes.append(f"agrees to {row['difference']:.0e}")
-    figures = f"{row['cost_f']:7.2f} F {row['peak_gb']:5.2f} GB"
+    figures = f"{row['cost_f']:7.2f} F" + (f" {row['peak_gb']:5.2f} GB" if row["peak_gb"] else "")
     return f"{figures}  {row['tool']}, {row['work']} ({'; '.join(notes)})"
 
 

@@ -13,7 +13,8 @@ import circuitbook as cb
 from timing import prompts
 from timing.clock import CIRCUIT_SIZES, ENOUGH_SECONDS, MODEL, Job, Row, Time, median, once, row, serve, timed
 
-EXTRA_CIRCUITS = 4
+# Times the size. Circuits that are nearly equal would share most of their work, and flatter us.
+NEIGHBOURS = (0.8, 0.9, 1.1, 1.2)
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QWEN_SHAPE = {
     "vocab_size": 151_936,
@@ -65,16 +66,16 @@ def one_more_circuit(k: int, job: Job) -> list[Row]:
     """The difference between a curve of one circuit and a curve of several, for each circuit more."""
     model, task = reference(job)
     scores = cb.attribute(model, task, "eap")
-    circuits = [scores.top(k + extra) for extra in range(1 + EXTRA_CIRCUITS)]
+    circuits = [scores.top(round(share * k)) for share in (0, *NEIGHBOURS)]
     cb.faithfulness_curve(model, task[:2], circuits[:1])
 
     def difference() -> Time:
         short = once(lambda: cb.faithfulness_curve(model, task, circuits[:1]))
-        return once(lambda: cb.faithfulness_curve(model, task, circuits)).since(short, 1 / EXTRA_CIRCUITS)
+        return once(lambda: cb.faithfulness_curve(model, task, circuits)).since(short, 1 / len(NEIGHBOURS))
 
     taken = median(difference, job.repeats, 2 * ENOUGH_SECONDS)
     work = f"one more circuit in a curve, top({k})"
-    return [row(f"circuit_{k}", work, taken, **extent(model, task), edges=len(circuits[0]))]
+    return [row(f"circuit_{k}", work, taken, **extent(model, task), edges=len(scores.top(k)))]
 
 
 def ablation(job: Job) -> list[Row]:
