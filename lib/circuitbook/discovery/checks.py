@@ -1,6 +1,6 @@
 """Is there a circuit to find, and can the measure tell it from none? Asked before any scoring."""
 
-from scipy import stats
+from scipy.special import stdtrit
 
 from circuitbook.circuits.circuit import Circuit
 from circuitbook.circuits.evaluation import evaluate
@@ -82,8 +82,8 @@ def choose_goal(model: Model, task: Task, rows: Rows, settings: Settings) -> tup
 
 
 def _check_reference(empty: Report, task: Task) -> None:
-    full, none = empty.per_prompt["full"], empty.per_prompt["empty"]
-    if not stats.ttest_rel(full, none, alternative="greater").pvalue <= 0.025:  # NaN too
+    gap = empty.per_prompt["full"] - empty.per_prompt["empty"]
+    if not gap.mean() > stdtrit(len(gap) - 1, 0.975) * gap.sem():  # NaN too
         raise InputError(
             f"The {task.reference} reference does not lower {empty.metric_name}: it is {empty.full:.3g} for "
             f"the whole model and {empty.empty:.3g} with no edges, so there is no effect to explain. "

@@ -145,7 +145,7 @@ def _load(prompts: Source, settings: Settings) -> tuple[Model, Task]:
     model = load_model(
         settings.model, device=settings.device, dtype=settings.dtype, revision=settings.revision
     )
-    return model, load_task(prompts, model, **options)
+    return model, load_task(prompts, model, **options, _aligns=False)
 
 
 def _cut(model: Model, task: Task, rows: Rows, spans: str) -> Task:

@@ -143,7 +143,8 @@ def _as_words(weights: Weights, write: Float[Tensor, "batch d"]) -> Float[Tensor
     norm = weights.final_norm
     unit = norm.standardise(write)[0] * norm.weight
     logits = F.linear(unit.to(head := widen(weights.unembedding.weight)), head)
-    return (logits - logits.mean(-1, keepdim=True)) / logits.std(-1, keepdim=True)
+    logits -= logits.mean(-1, keepdim=True)
+    return logits.div_(logits.norm(dim=-1, keepdim=True) / (len(head) - 1) ** 0.5)
 
 
 def _commonest(task: Task, tops: Tensor) -> dict[str, float]:

@@ -109,6 +109,7 @@ def load_task(
         raise InputError("`first_piece` leaves out the pieces that `every_piece` measures. Choose one.")
     if not isinstance(encoding, str | None):
         raise InputError(f"encoding must be a name such as 'cp1250', not {encoding!r}.")
+    aligns = options.pop("_aligns", True)  # discover aligns the prompts itself, once it has dealt them
     encoder = Encoder(model, chat, first_piece, every_piece, exact)
     if isinstance(source, str) and (name := source.lower().replace("-", "_")) in BUILT_IN:
         if encoding or exact:
@@ -125,7 +126,9 @@ def load_task(
         raise InputError(f"{unknown('task', source, BUILT_IN)} Or give the path of a prompt file.")
     if options:
         raise unknown("option for a prompt file", next(iter(options)), FILE_OPTIONS)
-    return _from_table(source, encoder, n, reference, drop_unequal, encoding, counterfactual)
+    task = _from_table(source, encoder, n, reference, drop_unequal, encoding, counterfactual)
+    mixed_lengths = len({len(task.pairs[rows[0]].clean) for rows in task._by_answer()}) > 1
+    return align(model, task) if aligns and mixed_lengths and task._schema.automatic else task
 
 
 def _built_in(name: str, encoder: Encoder, n: int, rng: random.Random, reference: str, options: dict) -> Task:
@@ -243,21 +246,7 @@ def _from_table(
             "ids from another model stand for other words."
         )
     warn_if_guessing(model, task, screen_answers(model, task, max(1, len(whole) // SAMPLE))["right"])
-    mixed_lengths = len({len(task.pairs[rows[0]].clean) for rows in by_answer}) > 1
-    return align(model, task) if mixed_lengths and prompts[0].spans is None else task
-
-
-def _with_dropped(task: Task, mib: MibFile, unusable: dict[Hashable, str], n: int | None) -> Task:
-    """Count MIB's unusable rows among the dropped ones, as far as `n` made loading read."""
-    rows, used = list(mib.rows), len(set(task.rows))
-    read = rows[: rows.index(task.rows[-1]) + 1] if used == n else rows
-    if reasons := [unusable[row] for row in read if row in unusable]:
-        warn(
-            f"{len(reasons)} of {len(read)} rows cannot be used, and were dropped; task.dropped has all. "
-            f"The first is {reasons[0]}"
-        )
-    every = {**task.dropped, **unusable}
-    return replace(task, dropped={row: every[row] for row in read if row in every}, kept=used / len(read))
+    return task
 
 
 def _check_corruption(task: Task, places: dict[Hashable, str]) -> None:
