@@ -98,7 +98,9 @@ def refine(
 
 
 def _default_steps(size: float) -> int:
-    return max(200, round(900 * (250 / max(size, 250)) ** 0.33))
+    """The scores give a large circuit a good start. At 2,500, 420 steps gave no better KL on IOI."""
+    size = max(size, 250)
+    return max(200, round(min(900 * (250 / size) ** 0.33, 600_000 / size)))
 
 
 def _schedule(size: float, steps: int, last_noise: float) -> list[tuple[float, float]]:
