@@ -1,6 +1,7 @@
 """Fixtures that several folders share. This file also puts tests/ on the import path."""
 
 import gc
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -54,6 +55,17 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def gpt2():
     return cb.load_model("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def ioi_32(gpt2):
+    """The prompts on which EAP-IG's package was run."""
+    import pandas as pd
+
+    prompts = pd.read_csv(Path(__file__).parent / "reference" / "ioi_32.csv")
+    # Without any, the aligner would spend a backward pass on spans, which that package's methods ignore.
+    spans = prompts["clean"].str.extract(r"(?P<start>.*)(?P<end> \w+)").add_prefix("span:")
+    return cb.load_task(prompts.join(spans), gpt2)
 
 
 @pytest.fixture(scope="session")

@@ -204,14 +204,14 @@ def test_a_ranking_of_zeros_comes_back_and_an_unknown_format_writes_nothing(tmp_
 
 
 @needs_theirs
-def test_their_circuit_for_gpt2_has_their_scores_and_faithfulness_and_is_written_back(gpt2, tmp_path):
+def test_their_circuit_for_gpt2_has_their_scores_and_faithfulness_and_is_written_back(gpt2, ioi_32, tmp_path):
     measured = read(TESTS / "reference/ioi_32.expected.json")["eap"]  # their package, on the same prompts
     with pytest.warns(cb.InputWarning, match="reversed"):
         circuit, scores = cb.load_circuit(THEIRS), cb.load_scores(THEIRS)
     assert (len(circuit), len(scores), circuit) == (213, 32_491, scores.top(300))
     top = measured["top_scores"]
     assert {edge: scores[edge] for edge in top} == pytest.approx(top, abs=1e-4)
-    report = cb.evaluate(gpt2, cb.load_task(TESTS / "reference/ioi_32.csv", gpt2), scores.top(6498))
+    report = cb.evaluate(gpt2, ioi_32, scores.top(6498))
     assert report.normalized == pytest.approx(measured["top_k"]["6498"]["normalized"], abs=1e-3)
     theirs, ours = read(THEIRS), read(circuit.save(tmp_path / "again.json", format="eap-ig"))
     assert (ours["cfg"], ours["nodes"]) == (theirs["cfg"], theirs["nodes"])

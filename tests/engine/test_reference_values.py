@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import tiny
 from optional_models import smollm2
@@ -21,24 +20,16 @@ def expected(name):
 
 
 @pytest.fixture(scope="module")
-def task(gpt2):
-    prompts = pd.read_csv(REFERENCE / "ioi_32.csv")
-    # Without any, the aligner would spend a backward pass on spans, which these methods ignore.
-    spans = prompts["clean"].str.extract(r"(?P<start>.*)(?P<end> \w+)").add_prefix("span:")
-    return cb.load_task(prompts.join(spans), gpt2)
+def scores(gpt2, ioi_32):
+    return {method: cb.attribute(gpt2, ioi_32, method) for method in METHODS}
 
 
 @pytest.fixture(scope="module")
-def scores(gpt2, task):
-    return {method: cb.attribute(gpt2, task, method) for method in METHODS}
-
-
-@pytest.fixture(scope="module")
-def curves(gpt2, task, scores):
+def curves(gpt2, ioi_32, scores):
     """In one call, which runs the clean and the corrupted prompts once."""
     sizes = [(method, k) for method in METHODS for k in expected("ioi_32")[method]["top_k"]]
     circuits = {(method, k): scores[method].top(int(k)) for method, k in sizes}
-    return cb.faithfulness_curve(gpt2, task, circuits | {("none", "0"): scores["eap"].top(0)}, reports=True)
+    return cb.faithfulness_curve(gpt2, ioi_32, circuits | {("none", "0"): scores["eap"].top(0)}, reports=True)
 
 
 @pytest.mark.parametrize("method", METHODS)
