@@ -249,6 +249,19 @@ def _from_table(
     return task
 
 
+def _with_dropped(task: Task, mib: MibFile, unusable: dict[Hashable, str], n: int | None) -> Task:
+    """Count MIB's unusable rows among the dropped ones, as far as `n` made loading read."""
+    rows, used = list(mib.rows), len(set(task.rows))
+    read = rows[: rows.index(task.rows[-1]) + 1] if used == n else rows
+    if reasons := [unusable[row] for row in read if row in unusable]:
+        warn(
+            f"{len(reasons)} of {len(read)} rows cannot be used, and were dropped; task.dropped has all. "
+            f"The first is {reasons[0]}"
+        )
+    every = {**task.dropped, **unusable}
+    return replace(task, dropped={row: every[row] for row in read if row in every}, kept=used / len(read))
+
+
 def _check_corruption(task: Task, places: dict[Hashable, str]) -> None:
     if task.pairs[0].corrupted is None:
         raise InputError(
