@@ -16,7 +16,8 @@ read: $(READABLE)
 
 install: $(READY)
 
-# Here the notebooks must run without an error; `make verify` compares their outputs. The slowest is left to a build.
+# Here the notebooks must run without an error, on fewer prompts (tests/conftest.py); `make verify` compares their
+# outputs. The slowest is left to a build. compileall spares each process that a test starts from compiling the library.
 # A file stays in one process, which a notebook's cells need. The slow files come first, so that all end together.
 test: $(READY)
 	$(BIN)/python -m compileall -q lib

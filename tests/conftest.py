@@ -15,18 +15,25 @@ settings.load_profile("seeded")
 # After the notebooks, these go first, so that no process is left alone with a long file at the end.
 SLOW_FILES = [
     "test_every_page",
-    "test_the_book",
     "test_reference_values",
-    "test_sweep_processes",
-    "test_circuit_view",
+    "test_attribution",
     "test_discover",
+    "test_nodes",
+    "test_sweep_processes",
+    "test_explain",
+    "test_circuit_view",
     "test_stored_outputs",
-    "test_build_command",
-    "test_run_command",
     "test_aliasing_training",
-    "test_jobs",
-    "test_attention_view",
-    "test_graph_views",
+    "test_editions",
+    "test_fetch_command",
+    "test_every_piece",
+    "test_refinement",
+    "test_eap_ig_files",
+    "test_written_schemas",
+    "test_built_in_tasks",
+    "test_run_command",
+    "test_build_command",
+    "test_graph_study",
 ]
 
 # Under --nbval-lax no output is compared. With these values, every line that the defaults run is still run.
@@ -50,6 +57,14 @@ def pytest_collection_modifyitems(config, items):
             item.cell.source += f"\n{values}"
     places = {name: place for place, name in enumerate(SLOW_FILES)}
     items.sort(key=lambda item: (item.path.suffix != ".ipynb", places.get(item.path.stem, len(places))))
+
+
+@pytest.hookimpl(tryfirst=True, wrapper=True)
+def pytest_runtest_protocol(item):
+    """Where any warning is an error, the sockets that Jupyter left open earlier must be gone already."""
+    if any("error" in mark.args for mark in item.iter_markers("filterwarnings")):
+        gc.collect()
+    return (yield)
 
 
 @pytest.fixture(scope="session")

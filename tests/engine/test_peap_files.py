@@ -1,6 +1,7 @@
 """Pairs of prompt files in the layout of PEAP's authors."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -138,7 +139,7 @@ def test_each_of_the_authors_pairs_loads_with_its_own_cuts(model, file):
     frame, (twin,) = task.to_frame(), file.parent.glob("*counter*")
     assert frame["clean"].tolist() == theirs["prompt"].tolist()
     assert frame["corrupted"].tolist() == pd.read_csv(twin)["prompt"].tolist()
-    lengths = frame.filter(like="span:").map(lambda text: len(model.tokenizer.tokenize(text)))
+    lengths = frame.filter(like="span:").map(cache(lambda text: len(model.tokenizer.tokenize(text))))
     starts = 1 + lengths.cumsum(axis="columns") - lengths
     assert (starts.to_numpy() == theirs[list(task.spans)].to_numpy()).all()
     if "IO_token" in theirs:
