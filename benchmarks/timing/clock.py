@@ -59,8 +59,8 @@ def median(measure: Callable[[], Time], repeats: int, enough: float = ENOUGH_SEC
     return Time(*map(statistics.median, zip(*times, strict=True)))
 
 
-def timed(work: Callable[[], object], repeats: int, enough: float = ENOUGH_SECONDS) -> Time:
-    return median(lambda: once(work), repeats, enough)
+def timed(work: Callable[[], object], repeats: int) -> Time:
+    return median(lambda: once(work), repeats)
 
 
 def row(name: str, work: str, taken: Time, **more: object) -> Row:

@@ -9,15 +9,19 @@ import torch
 
 import circuitbook as cb
 from timing import prompts
-from timing.clock import MODEL, Job, Row, Time, median, once, row, serve, timed
+from timing.clock import MODEL, Job, Row, Time, once, row, serve
 
 # What `top` is asked for. Pruning leaves 200 to 320 edges of the small ones.
 CURVES = {"small_circuits": (290, 320, 350, 380, 410), "large_circuits": (8000, 11000, 14000, 17000, 20000)}
-ENOUGH_SECONDS = 25.0  # longer than elsewhere, since two versions may differ by only a tenth
 
 
 def gpt2() -> cb.Model:
     return cb.load_model(MODEL, device="cpu")
+
+
+def quickest(work: Callable[[], object], job: Job) -> Time:
+    """Two versions may differ by only a tenth, and other work on the machine can only add time."""
+    return min(once(work) for _ in range(job.repeats))
 
 
 def discover(job: Job) -> list[Row]:
@@ -45,20 +49,19 @@ def one_more_circuit(name: str, job: Job) -> list[Row]:
     first, circuits = scores.top(100), [scores.top(k) for k in CURVES[name]]
     cb.faithfulness_curve(model, task[:2], [first])
 
-    def difference() -> Time:
-        short = once(lambda: cb.faithfulness_curve(model, task, [first]))
-        whole = once(lambda: cb.faithfulness_curve(model, task, [first, *circuits]))
-        return whole.since(short, 1 / len(circuits))
-
+    short, whole = (
+        quickest(partial(cb.faithfulness_curve, model, task, each), job)
+        for each in ([first], [first, *circuits])
+    )
     work = f"one more circuit in a curve, of {len(circuits[0]):,} to {len(circuits[-1]):,} edges"
-    return [row(name, work, median(difference, job.repeats, 2 * ENOUGH_SECONDS))]
+    return [row(name, work, whole.since(short, 1 / len(circuits)))]
 
 
 def scoring(name: str, work: str, pairs: Callable[[], pd.DataFrame], job: Job) -> list[Row]:
     model = gpt2()
     task = cb.load_task(pairs(), model)
     cb.attribute(model, task[:1], "peap")
-    return [row(name, work, timed(lambda: cb.attribute(model, task, "peap"), job.repeats, ENOUGH_SECONDS))]
+    return [row(name, work, quickest(lambda: cb.attribute(model, task, "peap"), job))]
 
 
 if __name__ == "__main__":

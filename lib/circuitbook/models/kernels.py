@@ -75,7 +75,7 @@ class _SigmoidGelu(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor) -> Tensor:
         ctx.save_for_backward(x)
         scale = math.sqrt(8 / math.pi)
-        return torch.addcmul(x.new_tensor(scale), x, x, value=0.044715 * scale).mul_(x).sigmoid_().mul_(x)
+        return (x * x).mul_(0.044715 * scale).add_(scale).mul_(x).sigmoid_().mul_(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
