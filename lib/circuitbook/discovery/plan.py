@@ -16,7 +16,7 @@ from circuitbook.models.loading import load_model
 from circuitbook.models.model import Model
 from circuitbook.schema.aligned import align, lay_over
 from circuitbook.schema.spans import span_a_token
-from circuitbook.tasks.loading import BUILT_IN, load_task
+from circuitbook.tasks.loading import BUILT_IN, FILE_OPTIONS, load_task
 from circuitbook.tasks.metrics import choose_metric
 from circuitbook.tasks.prompt_file import Source, read_prompts
 from circuitbook.tasks.task import Task
@@ -116,19 +116,7 @@ def ask_claude(plan: Plan) -> Plan:
 
 
 def _load(prompts: Source, settings: Settings) -> tuple[Model, Task]:
-    names = (
-        "n",
-        "seed",
-        "reference",
-        "chat",
-        "first_piece",
-        "every_piece",
-        "drop_unequal",
-        "encoding",
-        "exact",
-        "counterfactual",
-    )
-    options = {name: getattr(settings, name) for name in names}
+    options = {name: getattr(settings, name) for name in ("seed", *FILE_OPTIONS)}
     if isinstance(prompts, str) and prompts.lower().replace("-", "_") in BUILT_IN:
         options["keep"] = "all"  # as with a file; the prompts that a guessing model gets right would pass
     elif isinstance(prompts, str | os.PathLike):
