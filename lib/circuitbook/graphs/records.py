@@ -92,7 +92,7 @@ def table_of(nodes: Sequence[Node], renamed: Iterable[str], typed: Mapping[str, 
     ]
     table = pd.DataFrame(
         rows, columns=["id", "kind", "position", "feature", "label", "activation", "probability"]
-    )
+    ).astype({"activation": float})
     logits, inner = table["kind"] == "logit", table["kind"].isin(["feature", "error"])
     layers = pd.to_numeric(pd.Series([node.layer for node in nodes], dtype=object), errors="coerce")
     for row in table.index[inner & ~(layers.between(0, 10_000) & (layers % 1 == 0))]:
