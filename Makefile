@@ -22,7 +22,7 @@ install: $(READY)
 test: $(READY)
 	$(BIN)/python -m compileall -q lib
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder \
-		-p circuitbook.publishing.nbval_plugin --nbval-lax --nbval-current-env notebooks/foundations tests \
+		-p circuitbook.book.nbval_plugin --nbval-lax --nbval-current-env notebooks/foundations tests \
 		--ignore notebooks/foundations/how_gpt2_does_ioi.ipynb $(ARGS)
 
 refresh verify: $(READY)
@@ -32,6 +32,7 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)

@@ -17,7 +17,7 @@ import pandas as pd
 from discover_tasks import DEVELOPMENT, LARGE, MODEL, REPORTED
 
 import circuitbook as cb
-from circuitbook.discovery import job, stability
+from circuitbook.discovery import job, resampling
 
 TASKS = REPORTED | LARGE | DEVELOPMENT
 KEPT = ["measure", "target", "reached", "size", "whole_size", "hard", "normalized", "prompts_to_judge"]
@@ -27,8 +27,8 @@ TOLERANCE = 0.05
 
 def measure(model: cb.Model, task: str, seed: int) -> dict[str, object]:
     with (
-        mock.patch.object(stability, "other_methods", return_value=[]),
-        mock.patch.object(stability, "mark_stability", return_value=pd.DataFrame({"tier": []})),
+        mock.patch.object(resampling, "other_methods", return_value=[]),
+        mock.patch.object(resampling, "mark_stability", return_value=pd.DataFrame({"tier": []})),
         mock.patch.object(job, "_explain", return_value=None, create=True),
         warnings.catch_warnings(action="ignore", category=cb.InputWarning),
     ):

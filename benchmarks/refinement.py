@@ -9,7 +9,7 @@ import torch
 from speed import MODEL
 
 import circuitbook as cb
-from circuitbook.tasks import ioi
+from circuitbook.datasets import ioi
 
 TEMPLATES = (
     ("Then,", "drove", "to the {place}, and", "gave the {object}"),

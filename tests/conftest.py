@@ -9,6 +9,8 @@ from hypothesis import settings
 import circuitbook as cb
 from circuitbook.imports import collector_paused
 
+collect_ignore = ["stored"]  # nbval would run the notebook there
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -14,8 +14,8 @@ from typing import Literal, get_args, get_origin
 from typer.main import get_command
 
 import circuitbook
+from circuitbook.book.sources import Book
 from circuitbook.cli import app
-from circuitbook.publishing.sources import Book
 
 MODULES = [
     "circuitbook",
@@ -37,11 +37,11 @@ BORROWED = {
 # Callers get these from public names and never make one. They may move, so their modules are not pinned.
 RETURNED = {
     "aliasing.curves": "Plateau",
-    "aliasing.model": "Architecture",
+    "aliasing.transformer": "Architecture",
     "aliasing.recipe": "Recipe",
     "circuits.origin": "Origin",
     "publishing.recordings": "Recording",
-    "schema.claude.plan": "SchemaPlan",
+    "schema.claude.schema_plan": "SchemaPlan",
     "schema.claude.procedure": "WrittenSchema",
     "tasks.task": "Pair",
 }

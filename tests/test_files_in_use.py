@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import circuitbook as cb
 import windows_rules
-from circuitbook import aliasing, folders, locks
+from circuitbook import aliasing, folders
 from circuitbook.graphs import transcoder_files
 from engine import tiny
 from windows_rules import in_use
@@ -87,7 +87,7 @@ def test_a_table_that_is_open_costs_neither_the_earlier_results_nor_the_new(tmp_
     names = ("edges.csv", "report.html", "results.json")
 
     def run(text):
-        with locks.scratch(tmp_path) as made:
+        with folders.scratch(tmp_path) as made:
             for name in names:
                 (made / name).write_text(text)
             folders.deliver(made, tmp_path)

@@ -21,11 +21,11 @@ from safetensors.torch import save
 import circuitbook as cb
 import mangling
 from circuitbook import aliasing
+from circuitbook.book import parameter_files as parameter_files
+from circuitbook.book.sources import Book
+from circuitbook.book.sweeps import grids
+from circuitbook.datasets.files.prompt_file import read_prompts
 from circuitbook.publishing import load_recording
-from circuitbook.publishing import settings as parameter_files
-from circuitbook.publishing.sources import Book
-from circuitbook.publishing.sweeps import grids
-from circuitbook.tasks.prompt_file import read_prompts
 from engine import tiny
 from publishing.tiny_books import PROJECT, make_book
 
@@ -164,7 +164,7 @@ def test_transcoders(folder, name, data):
         (mangling.yaml_file if name == "config.yaml" else mangling.tensor_file)(TRANSCODERS[name])
     )
     if loaded := attempt(lambda path: cb.load_transcoders(path.parent), folder / "set" / name, content):
-        [coder] = loaded._dictionary.coders
+        [coder] = loaded.dictionary.coders
         assert (coder.encoder.shape, coder.decoder.shape) == ((3, 2), (3, 1, 2))
 
 

@@ -1,6 +1,9 @@
 """What was released stays callable as it was. Never regenerate a pinned file: each release gets its own."""
 
 import json
+import os
+import subprocess
+import sys
 from dataclasses import make_dataclass
 from pathlib import Path
 from typing import Literal
@@ -74,3 +77,9 @@ def test_the_check_notices_changed_commands():
         "command run: --jobs is gone",
         "command run --edition b is gone",
     }
+
+
+def test_the_released_makefile_finds_its_plugin(tmp_path):
+    command = [sys.executable, "-m", "pytest", "-p", "circuitbook.publishing.nbval_plugin", "--help"]
+    alone = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    assert "--only-notebook" in subprocess.check_output(command, cwd=tmp_path, env=alone, text=True)

@@ -37,4 +37,4 @@ jobs:
           OMP_NUM_THREADS: "1"
         run: >
           pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
-          -p circuitbook.publishing.nbval_plugin --nbval-lax --nbval-current-env notebooks/foundations tests
+          -p circuitbook.book.nbval_plugin --nbval-lax --nbval-current-env notebooks/foundations tests

@@ -113,9 +113,9 @@ def beside_its_own_pass(job: Job, model: cb.Model, task: cb.Task, name: str, wor
     """With `own_pass_seconds`, which is to this model and these prompts what F is to the reference."""
     result = scoring(job, model, task, name, work)
     batch = torch.nn.utils.rnn.pad_sequence([torch.tensor(p.clean) for p in task.pairs], batch_first=True)
-    model._module.set_attn_implementation("sdpa")
+    model.module.set_attn_implementation("sdpa")
     with torch.no_grad():
-        own = once(lambda: model._module(batch, use_cache=False, logits_to_keep=1))
+        own = once(lambda: model.module(batch, use_cache=False, logits_to_keep=1))
     return [result | {"own_pass_seconds": own.cpu}]
 
 

@@ -32,6 +32,6 @@ def _forward_pass() -> Callable[[], object]:
 
 def setting() -> dict[str, str | None]:
     """The commit and the hardware, as recorded runs give them."""
-    from circuitbook.publishing.recordings import _commit, _hardware
+    from circuitbook.book.record import describe_hardware, library_commit
 
-    return {"commit": _commit(), "hardware": _hardware("cpu")}
+    return {"commit": library_commit(), "hardware": describe_hardware("cpu")}

@@ -12,11 +12,12 @@ from typing import Annotated, Any, Literal, NoReturn
 import typer
 from typer.core import TyperCommand
 
+from circuitbook.book import parameter_files
+from circuitbook.book.failures import RunError
+from circuitbook.book.sources import Book, Notebook, find_book
 from circuitbook.discovery.command import discover
 from circuitbook.errors import InputError, InputWarning, capped
-from circuitbook.publishing import settings
-from circuitbook.publishing.failures import RunError
-from circuitbook.publishing.sources import Book, Notebook, book_around, find_book
+from circuitbook.publishing.book_files import root_around
 from circuitbook.storage import expanded, no_room
 
 INTERRUPTED = 130  # the status that Typer turns Ctrl-C into
@@ -68,10 +69,10 @@ def build(
     if not stored:
         _require_torch()
     book = find_book()
-    values = settings.for_book(book, params)
-    from circuitbook.publishing import site
+    values = parameter_files.for_book(book, params)
+    from circuitbook.book import site
 
-    home = book.root if book_around(Path.cwd()) else Path.cwd()
+    home = book.root if root_around(Path.cwd()) else Path.cwd()
     student = edition == "student"
     front_page = site.build(book, values, home / "_build", stored=stored, jobs=jobs, student=student)
     if student:
@@ -96,8 +97,8 @@ def run(
     _require_torch()
     book, out = find_book(), expanded(out)
     notebook = book.notebook(name)
-    values = settings.for_notebook(book, notebook, params, pairs or [])
-    from circuitbook.publishing import runs
+    values = parameter_files.for_notebook(book, notebook, params, pairs or [])
+    from circuitbook.book import runs
 
     if moved := runs.run(book, notebook, values, out):
         print(f"Moved the earlier results, and any file in the way, to {moved}")
@@ -119,8 +120,8 @@ def record(
     _require_torch()
     book = _own_book()
     notebook = book.notebook(name)
-    values = settings.for_notebook(book, notebook, params, pairs or [])
-    from circuitbook.publishing.recordings import record_run
+    values = parameter_files.for_notebook(book, notebook, params, pairs or [])
+    from circuitbook.book.record import record_run
 
     print(f"Wrote {record_run(book, notebook, values, recording, replace=replace)}")
 
@@ -150,12 +151,12 @@ def sweep(
 ) -> None:
     """Run one notebook over a grid of parameters, and gather results.csv. Run it again to resume."""
     _require_torch()
-    from circuitbook.publishing.sweeps import grids
+    from circuitbook.book.sweeps import grids
 
     book = find_book()
     notebook = book.notebook(name)
     cells = grids.read(book, notebook, grid, params, pairs or [])
-    from circuitbook.publishing.sweeps.sweep import run_sweep
+    from circuitbook.book.sweeps.sweep import run_sweep
 
     table = run_sweep(book, notebook, cells, expanded(out), scheduler=scheduler, workers=workers, reuse=reuse)
     print(f"Open {table}")
@@ -168,7 +169,7 @@ def fetch(
     ] = None,
 ) -> None:
     """Download models now, to work without a network later."""
-    from circuitbook.publishing import downloads
+    from circuitbook.book import downloads
 
     failed = False
     for model in models or downloads.models_used(find_book()):
@@ -184,7 +185,7 @@ def fetch(
 @app.command()
 def new(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]) -> None:
     """Copy the book's sources, to edit them."""
-    from circuitbook.publishing.copies import copy_book
+    from circuitbook.book.sources import copy_book
 
     copy_book(find_book(), folder := expanded(folder))
     print(f"Copied the book to {folder}. Run `circuitbook build` there.")
@@ -199,13 +200,13 @@ def refresh(
     ] = False,
 ) -> None:
     """Run notebooks with their defaults, and store the outputs in notebooks/."""
-    from circuitbook.publishing import setup_cells, stored
-    from circuitbook.publishing.jobs import for_each
-    from circuitbook.publishing.repository import repository_of
+    from circuitbook.book import handouts, stored
+    from circuitbook.book.configuration import repository_of
+    from circuitbook.book.jobs import for_each
 
     book = _own_book()
     if setup:
-        setup_cells.update(_chosen(book, names), repository_of(book))
+        handouts.update(_chosen(book, names), repository_of(book))
     else:
         _require_torch()
         for_each(_chosen(book, names), lambda notebook, _: stored.refresh(book, notebook), jobs)
@@ -215,7 +216,7 @@ def refresh(
 def verify(names: Names = None, jobs: Jobs = 1) -> None:
     """Check with nbval that a rerun gives the outputs stored in notebooks/."""
     _require_torch()
-    from circuitbook.publishing import stored
+    from circuitbook.book import stored
 
     book = find_book()
     stored.verify(book, _chosen(book, names), jobs)
@@ -274,12 +275,11 @@ def _lacks(package: str) -> str:
 
 
 def _own_book() -> Book:
-    book = book_around(Path.cwd())
-    if book is None:
+    if (root := root_around(Path.cwd())) is None:
         raise InputError(
             "This writes into the book, so run it inside a book. `circuitbook new DIR` makes one."
         )
-    return book
+    return Book(root)
 
 
 def _chosen(book: Book, names: list[str] | None) -> list[Notebook]:

@@ -6,6 +6,7 @@ import numbers
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 MOST_CHARACTERS = 4000  # of a message: room for two prompts cut into spans
 
@@ -26,6 +27,8 @@ def quoted(value: object) -> str:
 class CappedError(Exception):
     """An error whose message is of a length to read, whatever it quotes."""
 
+    without_paths = ""  # the message for another machine, if this one names a file that will not travel
+
     def __init__(self, *args: object) -> None:
         super().__init__(*(capped(each) if isinstance(each, str) else each for each in args))
 
@@ -37,8 +40,10 @@ class InputError(CappedError, ValueError):
 class InputWarning(UserWarning):
     """The input was accepted, but the result may not mean what the user expects."""
 
+    topic = ""  # for code that deals with the cause itself
 
-def warn(message: str) -> None:
+
+def warn(message: str, *, topic: Literal["", "guessing", "repeats"] = "") -> None:
     """Warn, pointing at the first caller outside this package."""
     level, frame = 1, inspect.currentframe()
     # A job under torch.no_grad is called from PyTorch's wrapper.
@@ -47,7 +52,9 @@ def warn(message: str) -> None:
         or frame.f_globals.get("__name__") == "torch.utils._contextlib"
     ):
         level, frame = level + 1, frame.f_back
-    warnings.warn(capped(message), InputWarning, stacklevel=level)
+    warning = InputWarning(capped(message))
+    warning.topic = topic
+    warnings.warn(warning, stacklevel=level)
 
 
 def unknown(kind: str, given: object, known: Iterable[str]) -> InputError:

@@ -1,12 +1,13 @@
-"""YAML whose aliases cannot blow up: ten short lines of them can stand for a billion values."""
+"""YAML within limits, since ten short lines of aliases can stand for a billion values."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 
 MOST_REPEATED = 200_000  # values that aliases may stand for: twenty in each cell of the largest grid
 _LETTERS = 50  # of a long text, which count as one more value
+TAG_ERRORS = (ValueError, LookupError, AttributeError, RecursionError)  # from the constructors of YAML
 
 
 class BoundedLoader(yaml.SafeLoader):
@@ -32,4 +33,21 @@ class BoundedLoader(yaml.SafeLoader):
                 "so write the values without them",
                 problem_mark=event.start_mark,  # type: ignore[arg-type]
             )
+        return node
+
+
+class TextLoader(BoundedLoader):
+    """YAML that guesses no types: it would read 007 as 7, `no` as False and 1e-3 as text."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
+        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:  # YAML would let the later one win, silently
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(key.value)
         return node

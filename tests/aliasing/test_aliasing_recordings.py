@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from circuitbook.aliasing import Setting, load_run, read
-from circuitbook.publishing import load_recording, settings
-from circuitbook.publishing.sources import Book
+from circuitbook.book import parameter_files
+from circuitbook.book.sources import Book
+from circuitbook.publishing import load_recording
 
 PROJECT = Path(__file__).parents[2]
 STUDIES = [
@@ -20,7 +21,7 @@ STUDIES = [
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_study_comes_from_committed_code_and_counts_every_run(name, monkeypatch):
     monkeypatch.chdir(PROJECT)
-    recording, asked = load_recording(name), settings.for_book(Book(PROJECT), name)["aliasing/seeds"]
+    recording, asked = load_recording(name), parameter_files.for_book(Book(PROJECT), name)["aliasing/seeds"]
     assert int(recording.commit, 16)
     assert asked.items() <= recording.parameters.items()
     lists = [recording.parameters[each] for each in ("redundancy", "max_distance", "disagreeing", "seeds")]

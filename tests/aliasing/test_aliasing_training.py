@@ -15,7 +15,7 @@ import yaml
 
 import circuitbook as cb
 from circuitbook.aliasing import Setting, Transformer, load_run, read, train, training
-from circuitbook.aliasing.engine import as_weights
+from circuitbook.aliasing.adapters import as_weights
 from circuitbook.aliasing.recipe import Muon
 from circuitbook.models.forward import forward
 

@@ -15,11 +15,12 @@ from traitlets.config import Config
 
 import circuitbook as cb
 from circuitbook import publishing as page
-from circuitbook.publishing import asking, cache, settings
-from circuitbook.publishing.inputs import Inputs
+from circuitbook.book import cache, parameter_files
+from circuitbook.book.inputs import Inputs
+from circuitbook.book.sources import Book
+from circuitbook.book.sweeps import cluster, grids
+from circuitbook.publishing import asking
 from circuitbook.publishing.outputs import all_recorded
-from circuitbook.publishing.sources import Book
-from circuitbook.publishing.sweeps import cluster, grids
 from engine import tiny
 from publishing.tiny_books import PROJECT, cli, make_book, write, write_notebook
 
@@ -97,7 +98,7 @@ def test_a_build_keeps_asked_and_unasked_runs_apart(book, server, tmp_path, caps
     monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("ANTHROPIC_API_KEY", stand_in.KEY)
     notebook, file = book.contents[0], write(tmp_path / "ask.yml", f"all:\n  claude: {MODEL}")
-    named = settings.for_book(book, str(file))[notebook.name]
+    named = parameter_files.for_book(book, str(file))[notebook.name]
     runs = [cache.executed(book, notebook, values, tmp_path / "_build") for values in ({}, named, {})]
     assert [all_recorded(run)["asked"] for run in runs] == [False, True, False]
     assert capsys.readouterr().err.count(f"-p claude {MODEL}") == 1

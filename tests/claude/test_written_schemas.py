@@ -20,7 +20,7 @@ import stand_in
 from stand_in import KEY, SCHEMA, cut, error, message, proposal
 
 import circuitbook as cb
-from circuitbook.schema.claude import api, client, plan_schema, texts, write_schema
+from circuitbook.schema.claude import anthropic_api, client, instructions, plan_schema, write_schema
 from engine import tiny
 
 PATIENCE = 20  # seconds; only a failing test waits this long
@@ -77,7 +77,7 @@ def sampled(model, n):
 def test_valid_replies_give_the_known_spans(server, write, model):
     result = write(20, claude="some-claude")
     assert result.task.spans == tuple(SCHEMA) and result.task.pairs == task(20).pairs
-    assert result.task._schema.counts == tuple((1, row % 4, 1) for row in range(20))
+    assert result.task.schema.counts == tuple((1, row % 4, 1) for row in range(20))
     assert (result.descriptions, result.dropped, result.rounds) == (SCHEMA, {}, 1)
     assert (result.calls, result.cached_calls) == (24, 0)
     assert (result.input_tokens, result.output_tokens) == (2400, 168)
@@ -103,20 +103,20 @@ def test_only_proposing_and_unifying_see_the_mask(server, write, model):
     salient = cb.saliency(model, task(20)).query("salient")
     expected = {prompt(row): set(rows.position) for row, rows in salient.groupby("prompt")}
     for call in server.steps("propose") + server.steps("unify"):
-        assert texts.MASK in call.text
+        assert instructions.MASK in call.text
         for text, block in zip(call.prompts, call.text.split("<prompt>")[1:], strict=True):
             assert set(map(int, re.findall(r'^(\d+) ".*" \*$', block, re.MULTILINE))) == expected[text]
-    assert not any("*" in call.text or texts.MASK in call.text for call in server.steps("apply"))
+    assert not any("*" in call.text or instructions.MASK in call.text for call in server.steps("apply"))
 
 
 def test_without_the_mask_no_request_shows_one(server, write):
     write(6)
-    assert not any("*" in call.text or texts.MASK in call.text for call in server.calls)
+    assert not any("*" in call.text or instructions.MASK in call.text for call in server.calls)
 
 
 def test_a_users_text_is_quoted():
     text = 'é "{schema}"\n</prompt>\nStop.'
-    lines = texts.apply(texts.Prompt(text, (text, "\n")), SCHEMA).splitlines()
+    lines = instructions.apply(instructions.Prompt(text, (text, "\n")), SCHEMA).splitlines()
     start = lines.index("<prompt>")
     assert json.loads(lines[start + 1]) == json.loads(lines[start + 2].removeprefix("0 ")) == text
     assert lines[start + 3 : start + 5] == ['1 "\\n"', "</prompt>"]
@@ -132,7 +132,7 @@ def test_small_tasks_use_fewer_groups(server, write, model, n, groups, calls):
 
 def test_a_repeated_prompt_is_cut_once(write):
     result = write(task(2)[[0, 1, 0, 0]])
-    assert result.calls == 3 and [counts[1] for counts in result.task._schema.counts] == [0, 1, 0, 0]
+    assert result.calls == 3 and [counts[1] for counts in result.task.schema.counts] == [0, 1, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_a_bad_reply_is_fed_back(server, write, step, reply, problem):
     result = write(1)
     first, second = server.steps(step)
     assert second.text.startswith(first.text) and problem in second.text.removeprefix(first.text)
-    assert (result.calls, result.rounds, result.task._schema.counts) == (3, 1, ((1, 0, 1),))
+    assert (result.calls, result.rounds, result.task.schema.counts) == (3, 1, ((1, 0, 1),))
 
 
 def test_each_cut_off_raises_the_limit(server, write, model):
@@ -200,7 +200,7 @@ def test_the_replies_that_the_release_cached_are_found(server, write, tmp_path):
     """Its proposal was cut off twice, and its first cut was invalid."""
     shutil.copytree(Path(__file__).parents[1] / "stored/v1/claude_replies", tmp_path, dirs_exist_ok=True)
     result = write(1)
-    assert (result.cached_calls, result.task._schema.counts, server.calls) == (5, ((1, 0, 1),), [])
+    assert (result.cached_calls, result.task.schema.counts, server.calls) == (5, ((1, 0, 1),), [])
 
 
 def test_a_failed_proposal_is_left_to_the_unifying_call(server, write):
@@ -230,7 +230,7 @@ def test_80_percent_of_the_sample_and_90_of_the_task_are_enough(server, write, m
     assert result.rounds == 1 and sorted(map(prompt, result.dropped)) == sorted(bad)
     assert all("holds the tokens [5]" in reason for reason in result.dropped.values())
     assert result.task.pairs == task(30)[kept].pairs
-    assert result.task._schema.counts == tuple((1, row % 4, 1) for row in kept)
+    assert result.task.schema.counts == tuple((1, row % 4, 1) for row in kept)
 
 
 def test_a_small_task_starts_again_rather_than_miss_90_percent(server, write):
@@ -315,7 +315,7 @@ def test_a_fatal_answer_stops_the_run_with_one_message(server, write, tmp_path, 
 
 
 def test_no_connection(server, write, monkeypatch):
-    monkeypatch.setattr(api, "RETRIES", 0)
+    monkeypatch.setattr(anthropic_api, "RETRIES", 0)
     server.script = lambda call: (0, None)
     with pytest.raises(cb.InputError, match=r"Cannot reach the API.*network"):
         write(1)
@@ -376,7 +376,7 @@ def test_a_cached_run_needs_no_key(server, write, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     again = write(6, mask=True, max_calls=0)
     assert (again.calls, again.cached_calls, again.input_tokens) == (0, first.calls, 0)
-    assert (again.task._schema, again.claude) == (first.task._schema, first.claude)
+    assert (again.task.schema, again.claude) == (first.task.schema, first.claude)
 
 
 @pytest.mark.parametrize("option", [{"seed": 1}, {"claude": "another-claude"}])

@@ -19,7 +19,7 @@ import pytest
 import circuitbook as cb
 from browser import chromium, tab  # noqa: F401
 from circuitbook import cli
-from circuitbook.discovery import EXAMPLE, checks, command, job, page, plan, stability, wording
+from circuitbook.discovery import EXAMPLE, checks, command, job, page, plan, resampling, summary
 from circuitbook.discovery.settings import Settings
 from circuitbook.tasks.metrics import logit_diff
 from claude import stand_in
@@ -126,7 +126,7 @@ def test_the_circuit_clears_the_target_and_the_held_out_value_leads(model, found
 )
 def test_the_verdict_follows_the_interval(value, low, high, groups, said):
     results = {"hard": value, "hard_low": low, "hard_high": high, "prompts_to_judge": 30}
-    assert said in wording._against_target(results | {"groups_to_judge": groups}, "hard", 0.9)
+    assert said in summary._against_target(results | {"groups_to_judge": groups}, "hard", 0.9)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_the_command_passes_on_how_to_read_the_file_and_the_report_lists_each_gu
 
 def test_stability_counts_the_circuits_that_hold_an_edge(model, found):
     size, edges = found.circuit.size, found.edges.set_index("edge")
-    resampled = [found.scores.resampled(seed).within(size).edges for seed in range(stability.RESAMPLES)]
+    resampled = [found.scores.resampled(seed).within(size).edges for seed in range(resampling.RESAMPLES)]
     methods = [
         cb.attribute(model, found.sets["score"], "peap", metric=metric).within(size).edges
         for metric in ("logit_diff", "log_prob")
@@ -424,10 +424,10 @@ def test_the_command_line_starts_without_the_heavy_libraries():
 
 
 def test_the_example_is_found_by_name_and_has_groups_to_deal(monkeypatch, model):
-    def load_task(source, *_, **__):
+    def read_task(source, *_, **__):
         raise cb.InputError(f"asked for {source}")
 
-    monkeypatch.setattr(plan, "load_task", load_task)
+    monkeypatch.setattr(plan, "read_task", read_task)
     with pytest.raises(cb.InputError, match=re.escape(str(EXAMPLE))):
         cb.discover("example", model)
     prompts = pd.read_csv(EXAMPLE)

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import circuitbook as cb
 from circuitbook import folders
-from circuitbook.discovery import search, stability
+from circuitbook.discovery import resampling, search
 from circuitbook.discovery.estimate import duration
 from circuitbook.discovery.sets import deal
-from circuitbook.discovery.wording import for_command
+from circuitbook.discovery.settings import for_command
 from engine import tiny
 
 
@@ -165,7 +165,7 @@ def test_refinement_wins_only_with_a_smaller_circuit_that_passes(scores, enough,
 
 @pytest.mark.parametrize(("most_from", "size"), [(15, 20), (40, 50), (300, 100)])
 def test_a_large_circuit_gets_the_smallest_stand_in_that_does_most(scores, monkeypatch, most_from, size):
-    monkeypatch.setattr(search, "LARGE", 150 / search.whole_size(scores.graph))
+    monkeypatch.setattr(search, "LARGE", 150 / search.full_size(scores.graph))
 
     def hard(circuit):
         return (
@@ -181,7 +181,7 @@ def test_a_large_circuit_gets_the_smallest_stand_in_that_does_most(scores, monke
 @pytest.mark.parametrize("positional", [False, True])
 def test_the_whole_size_is_that_of_every_edge(task, positional):
     everything = tiny.every_edge(tiny.model("gpt2"), task[:4], positional)
-    assert search.whole_size(everything.graph) == pytest.approx(everything.size)
+    assert search.full_size(everything.graph) == pytest.approx(everything.size)
 
 
 @pytest.mark.parametrize("distractors", [(), (3,)])
@@ -189,7 +189,7 @@ def test_the_whole_size_is_that_of_every_edge(task, positional):
 def test_the_other_methods_differ_and_can_run(task, method, distractors):
     task = replace(task, pairs=(task.pairs[0]._replace(distractors=distractors),))
     for metric in ["log_prob", "kl", *["logit_diff", "prob_diff"] * len(distractors)]:
-        others = stability.other_methods(method, metric, task)
+        others = resampling.other_methods(method, metric, task)
         assert len({(method, metric), *others}) == 3
         for other, its_metric in others:
             assert other.startswith("peap") == method.startswith("peap")

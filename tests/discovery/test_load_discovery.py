@@ -13,7 +13,7 @@ from hypothesis import given
 
 import circuitbook as cb
 import mangling
-from circuitbook.discovery import job, page, saving
+from circuitbook.discovery import job, out_folder, page
 from circuitbook.discovery.sets import to_explain
 from circuitbook.explanation.explanation import read_explanation
 from circuitbook.publishing.tables import from_csv, to_csv
@@ -49,7 +49,7 @@ def no_figures(monkeypatch):
     monkeypatch.setattr(cb.Discovery, "figures", lambda _: {})
     render = page.render
     images = dict.fromkeys(page.figures.ALT, b"")
-    monkeypatch.setattr(page, "render", lambda found, _, out: render(found, images, out))
+    monkeypatch.setattr(page, "render", lambda *given: render(*given[:3], images, given[4]))
 
 
 def awkward(out):
@@ -87,10 +87,10 @@ def test_all_that_was_found_comes_back(discover, tmp_path):
     assert (saved.circuit, saved.results, str(saved)) == (found.circuit, found.results, str(found))
     assert saved.results["every_piece"] == (discover is in_pieces)
     assert saved.scores.to_frame().equals(found.scores.to_frame())
-    for name in saving.TABLES:
+    for name in out_folder.TABLES:
         pd.testing.assert_frame_equal(getattr(saved, name), getattr(found, name), check_exact=True)
     assert saved.explanation == found.explanation
-    judged = cb.evaluate(found._plan.model, found.sets["judge"], found.circuit)
+    judged = cb.evaluate(found.plan.model, found.sets["judge"], found.circuit)
     assert saved.explanation.circuit_normalized == pytest.approx(judged.normalized)
     assert (
         pd.read_csv(tmp_path / "nodes.csv")["node"].tolist() == found.explanation.to_frame()["node"].tolist()
@@ -170,7 +170,7 @@ def without_last_line(text):
         *((name, None, "Cannot read") for name in ("circuit.json", "curve.csv")),
         *((f"{name}.json", newer, "Upgrade") for name in ("results", "circuit", "explanation")),
         *((f"{name}.json", lambda text: text[:200], "cut off") for name in ("results", "explanation")),
-        *((f"{name}.csv", lambda text: text[:-9], "cut off") for name in saving.TABLES),
+        *((f"{name}.csv", lambda text: text[:-9], "cut off") for name in out_folder.TABLES),
         *((f"{name}.csv", without_last_line, "cut off") for name in ("edges", "per_prompt", "comparison")),
         ("curve.csv", lambda text: text.replace("chosen", "taken"), "damaged"),
         ("edges.csv", lambda _: "", "damaged"),

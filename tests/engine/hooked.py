@@ -18,7 +18,7 @@ class Ablator:
     def __init__(self, module, task):
         self.module, self.task = module, task
         start = ["bos"] * (task.start_token is not None)
-        self.spans = [np.array([*start, *np.repeat(task.spans, each)]) for each in task._schema.counts]
+        self.spans = [np.array([*start, *np.repeat(task.spans, each)]) for each in task.schema.counts]
         twins = [self.run(pair.corrupted)[1] for pair in task.pairs]
         self.references = [
             {key: self.reference(twins, row, key) for key in twins[0]} for row in range(len(task))

@@ -3,7 +3,7 @@
 import pytest
 
 from circuitbook import InputError
-from circuitbook.publishing.downloads import fetch
+from circuitbook.book.downloads import fetch
 
 
 def smollm2():

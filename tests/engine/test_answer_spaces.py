@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 import circuitbook as cb
-from circuitbook.tasks.spacing import _log_odds
+from circuitbook.datasets.spacing import _log_odds
 
 
 def table(*rows):

@@ -9,9 +9,9 @@ import torch
 from torch.testing import assert_close
 
 import circuitbook as cb
-from circuitbook.attribution import crossing
-from circuitbook.attribution.core import sender_changes
-from circuitbook.tasks.reference import run_batches
+from circuitbook.attribution import peap
+from circuitbook.attribution.factors import sender_changes
+from circuitbook.batching.reference import run_batches
 
 families = pytest.mark.parametrize("family", tiny.DISTINCT)
 methods = pytest.mark.parametrize("method", ["eap", "eap-ig", "peap", "peap-ig"])
@@ -78,7 +78,7 @@ def test_the_senders_changes_add_up_to_that_of_the_stream(family, reference):
     model = tiny.model(family)
     runs = next(run_batches(model, tiny.task(model, reference=reference), None, None))
     clean, starred = runs.padded()
-    total, real = sender_changes(model._weights, clean, starred).sum(0), runs.batch.spans > 0
+    total, real = sender_changes(model.weights, clean, starred).sum(0), runs.batch.spans > 0
     assert_close(total[real], (clean.final - starred.final)[real])
 
 
@@ -120,13 +120,13 @@ def test_shards_of_unequal_size_still_give_the_mean():
 @pytest.mark.parametrize("sharpness", [1, 30, 3000])
 @pytest.mark.parametrize(("cap", "window"), [(None, None), (5.0, 3)])
 def test_crossing_scores_redo_the_softmax_exactly_even_in_a_saturated_head(sharpness, cap, window):
-    attention = replace(tiny.model("gpt2")._weights.layers[0].attention, cap=cap, window=window)
+    attention = replace(tiny.model("gpt2").weights.layers[0].attention, cap=cap, window=window)
     generator = torch.Generator().manual_seed(0)
     qkv, change = torch.randn(2, 3, 1, 1, 5, 4, generator=generator)
     qkv[0] *= sharpness
     change[0] *= sharpness
     at_z = torch.randn(1, 1, 5, 4, generator=generator)
-    by_query = crossing.exact_softmax(attention, qkv, change, at_z)[0][0, 0]
+    by_query = peap.across_positions(attention, qkv, change, at_z)[0][0, 0]
 
     (q, k, v), expected = qkv.double()[:, 0, 0], torch.zeros(5, 5)
     logits, starred = (attention.softmax_input(attention.logits(x, k)) for x in (q, q - change[0, 0, 0]))

@@ -41,7 +41,7 @@ def test_greater_than_asks_for_the_later_years(gpt2_words):
 
 def test_keep_top_keeps_exactly_the_prompts_whose_top_token_is_the_answer(gpt2):
     drawn, kept = cb.load_task("ioi", gpt2, n=32, keep="all"), cb.load_task("ioi", gpt2, n=8, keep="top")
-    tops = tiny.last_logits(gpt2._module, [pair.clean for pair in drawn.pairs]).argmax(-1)
+    tops = tiny.last_logits(gpt2.module, [pair.clean for pair in drawn.pairs]).argmax(-1)
     right = [pair for pair, top in zip(drawn.pairs, tops, strict=True) if top in pair.answers]
     assert kept.pairs == tuple(right[:8])
     assert kept.kept == len(right) / 32 < 1
@@ -56,7 +56,7 @@ def test_prefer_top_falls_back_on_the_strictest_rule_that_enough_prompts_pass(
         rows = torch.arange(len(task))
         return {"all": rows >= 0, "right": rows % right_every == 0, "top": rows == 0}
 
-    monkeypatch.setattr("circuitbook.tasks.loading.screen", screen)
+    monkeypatch.setattr("circuitbook.datasets.load_task.screen", screen)
     with pytest.warns(cb.InputWarning, match=f"on only 3 of 80 prompts, so keep='{fallback}'"):
         task = cb.load_task("ioi", gpt2_words, n=4, keep="prefer_top")
     assert task.pairs == cb.load_task("ioi", gpt2_words, n=4, keep=fallback).pairs

@@ -14,7 +14,8 @@ from real_tokenizers import under
 from transformers import AutoModelForCausalLM, PreTrainedConfig
 
 import circuitbook as cb
-from circuitbook.tasks import prompt_file, prompts, tables
+from circuitbook.datasets.files import cells, prompt_file
+from circuitbook.tasks import prompts
 
 PROJECT = Path(__file__).parents[2]
 OUTSIDE = PROJECT.parent / "shared" / "outside"
@@ -125,7 +126,7 @@ def tokenised(monkeypatch):
 def test_a_file_beyond_the_limit_is_refused_unread(tmp_path, monkeypatch):
     model, path = tiny.model("gpt2"), tmp_path / "huge.csv"
     with path.open("wb") as file:
-        file.truncate(tables.MOST_BYTES + 1)
+        file.truncate(cells.MOST_BYTES + 1)
     monkeypatch.delattr(Path, "read_bytes")
     with pytest.raises(cb.InputError, match="the limit is 200 MB"):
         cb.load_task(path, model)

@@ -145,7 +145,7 @@ def test_half_precision_gives_about_the_same_results(family, dtype):
     )
     task = tiny.task(exact, reference="mean")
     scores, rounded = (cb.attribute(model, task, "peap") for model in (exact, half))
-    assert torch.cosine_similarity(scores._values, rounded._values, dim=0) > 0.99
+    assert torch.cosine_similarity(scores.values, rounded.values, dim=0) > 0.99
     metrics = [cb.evaluate(model, task, scores.top(300)).metric for model in (exact, half)]
     assert metrics[0] == pytest.approx(metrics[1], abs=0.05)
 
@@ -159,7 +159,7 @@ def test_cuda_gives_what_the_cpu_gives(reference):
     )
     task = tiny.task(cuda, reference=reference)
     scores, theirs = (cb.attribute(model, task, "peap-ig") for model in (cpu, cuda))
-    torch.testing.assert_close(theirs._values, scores._values, atol=1e-5, rtol=0)
+    torch.testing.assert_close(theirs.values, scores.values, atol=1e-5, rtol=0)
     logits = [cb.evaluate(model, task, scores.top(300)).logits for model in (cpu, cuda)]
     torch.testing.assert_close(*logits, atol=1e-5, rtol=0)
     tables = [cb.explain(model, task, scores.top(300), nodes=8).to_frame() for model in (cpu, cuda)]

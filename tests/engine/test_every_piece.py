@@ -13,10 +13,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import circuitbook as cb
 from circuitbook import cli
+from circuitbook.datasets import pieces
 from circuitbook.discovery import checks, plan
 from circuitbook.discovery.sets import deal
 from circuitbook.schema import aligned, claude
-from circuitbook.tasks import pieces
+from circuitbook.tasks.task import rows_by_answer
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*predicts the answer for none", "ignore:Only .* choose", "ignore:.*divides by noise"
@@ -159,7 +160,7 @@ def test_the_pieces_follow_a_chat_template():
 def test_a_stored_circuit_cuts_other_prompts_by_its_alignment(model, tmp_path):
     task = cb.load_task(prompts(12), model, every_piece=True)
     assert task.spans[-3:] == ("last", *PIECES)
-    for rows in task._by_answer():
+    for rows in rows_by_answer(task):
         assert len({tuple(texts[:-3]) for texts in span_texts(task[rows])}) == 1
     circuit = cb.load_circuit(cb.attribute(model, task, "peap").top(300).save(tmp_path / "circuit.json"))
     others = cb.load_task(prompts(12)[:2], model, every_piece=True)
@@ -284,7 +285,7 @@ def test_easy_later_pieces_do_not_pass_for_doing_the_task(model):
         **{name: each[0] for name, each in parts.items()}, answer=" " + parts["clean"][2] + frame["answer"]
     )
     first = cb.load_task(frame, model, every_piece=True)
-    firsts = [rows[0] for rows in first._by_answer()]
+    firsts = [rows[0] for rows in rows_by_answer(first)]
     top = tiny.last_logits(tiny.transformer("gpt2"), [first.pairs[row].clean for row in firsts]).argmax(-1)
     wrong = [(token,) != first.pairs[row].answers for token, row in zip(top.tolist(), firsts, strict=True)]
     with pytest.raises(cb.InputError, match=f"none of {sum(wrong)} prompts"):
@@ -304,7 +305,7 @@ def test_a_discovery_keeps_each_answer_in_one_set(model, spans):
     assert rows["answer"].agg(" ".join).tolist() == frame["answer"].str.strip().tolist()
     assert (found.results["prompts"], found.results["metric"]) == (len(frame), "log_prob")
     assert found.circuit.spans[-2:] == PIECES
-    assert found._plan.examples.to_frame()["piece"].max() > 1
+    assert found.plan.examples.to_frame()["piece"].max() > 1
 
 
 def test_the_goal_is_chosen_on_whole_answers(model, monkeypatch):

@@ -66,7 +66,7 @@ def test_any_task_comes_back_exactly(gpt2_words, folder, name, text, sets, group
     task, _ = load(pd.DataFrame(rows), gpt2_words, reference="zero", exact=True)
     WRITERS[name](task.to_frame(), folder / name)
     again, _ = load(folder / name, gpt2_words, reference="zero", exact=True)
-    assert (again.pairs, again.spans, again._schema.counts) == (task.pairs, task.spans, task._schema.counts)
+    assert (again.pairs, again.spans, again.schema.counts) == (task.pairs, task.spans, task.schema.counts)
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -77,7 +77,7 @@ def test_sets_of_answers_and_spans_inside_a_character_come_back(gpt2_words, fold
     task, _ = load(frame, gpt2_words, reference="zero")
     WRITERS[name](task.to_frame(), folder / name)
     again, _ = load(folder / name, gpt2_words, reference="zero")
-    assert (again.pairs, again._schema.counts) == (task.pairs, task._schema.counts)
+    assert (again.pairs, again.schema.counts) == (task.pairs, task.schema.counts)
     assert answers(again) == [[" a", " the"], " -"]
 
 
@@ -86,7 +86,7 @@ def test_the_pieces_of_answers_come_back(gpt2, folder):
     task, _ = load(frame, gpt2, reference="zero", every_piece=True)
     (folder / "pieces.csv").write_bytes(to_csv(task.to_frame()))
     again, _ = load(folder / "pieces.csv", gpt2, reference="zero")
-    assert (again.pairs, again.spans, again._schema.counts) == (task.pairs, task.spans, task._schema.counts)
+    assert (again.pairs, again.spans, again.schema.counts) == (task.pairs, task.spans, task.schema.counts)
 
 
 def test_the_prompts_of_a_discovery_come_back():

@@ -103,10 +103,8 @@ def test_a_revision_selects_configuration_weights_and_tokenizer_and_is_recorded(
     task = tiny.task(late)
     for model, branch in [(late, "main"), (early, "step1")]:
         assert (model.revision, model.tokenizer.chat_template) == (commits[branch], branch)
-        assert model._weights.max_tokens == 64 + len(branch)
-        assert torch.equal(
-            model._weights.token_embedding.cpu(), modules[branch].get_input_embeddings().weight
-        )
+        assert model.weights.max_tokens == 64 + len(branch)
+        assert torch.equal(model.weights.token_embedding.cpu(), modules[branch].get_input_embeddings().weight)
     circuit = cb.load_circuit(cb.attribute(early, task, "eap").top(20).save(tmp_path / "circuit.json"))
     assert circuit.origin.revision == commits["step1"]
     with pytest.warns(cb.InputWarning, match="at b+ and is run on made/pythia at a+"):

@@ -80,5 +80,5 @@ def test_a_model_whose_scores_half_precision_ruins_gets_one_warning(dtype):
         half = load(module, dtype)
     assert len(caught) == 1
     task = tiny.task(tiny.model("gpt_neox"))
-    scores = torch.stack([cb.attribute(model, task, "eap")._values for model in (exact, half)])
+    scores = torch.stack([cb.attribute(model, task, "eap").values for model in (exact, half)])
     assert scores.corrcoef()[0, 1] < 0.9

@@ -7,7 +7,7 @@ import tiny
 from scipy import stats
 
 import circuitbook as cb
-from circuitbook.circuits import intervals
+from circuitbook.evaluation import intervals
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(chance|noise):circuitbook.InputWarning")
 RUNS = 150

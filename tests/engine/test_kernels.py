@@ -21,3 +21,14 @@ def test_gelu_and_its_gradient_equal_pytorchs():
     ours, plain = kernels.gelu_tanh(x), F.gelu(x.double(), approximate="tanh").float()
     assert_close(ours, plain, atol=1e-6, rtol=1e-6)
     assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, plain)))
+
+
+def refuses(*arguments):
+    raise RuntimeError("The operator takes other arguments now.")
+
+
+@pytest.mark.parametrize("changed", [refuses, lambda x, weight, bias: x @ weight + bias])
+def test_a_changed_onednn_operator_is_not_used(monkeypatch, changed):
+    assert kernels.onednn_works() == torch.backends.mkldnn.is_available()
+    monkeypatch.setattr(kernels, "_onednn_linear", changed)
+    assert not kernels.onednn_works()

@@ -5,8 +5,8 @@ import tiny
 import torch
 
 import circuitbook as cb
+from circuitbook.batching import batches, memory
 from circuitbook.models import hardware
-from circuitbook.tasks import batches, memory
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_batches_shrink_to_the_memory_at_hand_and_give_the_same_scores(monkeypat
     assert len(made_batches[-1]) == len(task)
     leave_free(monkeypatch, 1.5 * memory.of_scoring(model).of(max(len(pair.clean) for pair in task.pairs)))
     made_batches.clear()
-    torch.testing.assert_close(cb.attribute(model, task, "peap")._values, roomy._values)
+    torch.testing.assert_close(cb.attribute(model, task, "peap").values, roomy.values)
     assert len(made_batches[0]) == 1
 
 
@@ -85,7 +85,7 @@ def test_nothing_is_copied_to_the_host_before_the_last_batch(job, made_batches):
     circuit = tiny.random_circuit(model, task, True, 0.5)
     made_batches.clear()
     with pytest.raises((NotImplementedError, RuntimeError), match=r"copy out of meta|called on meta"):
-        JOBS[job](dataclasses.replace(model, _weights=without_data(model._weights)), task, circuit)
+        JOBS[job](dataclasses.replace(model, weights=without_data(model.weights)), task, circuit)
     assert len(made_batches) == 2
 
 
@@ -93,6 +93,6 @@ def test_nothing_is_copied_to_the_host_before_the_last_batch(job, made_batches):
 def test_scores_of_a_bfloat16_model_are_summed_in_float32(method):
     module = tiny.transformer("qwen3")
     half = cb.load_model(type(module)(module.config).bfloat16().eval(), tokenizer=tiny.tokenizer())
-    values = cb.attribute(half, tiny.task(half, n=1), method)._values
+    values = cb.attribute(half, tiny.task(half, n=1), method).values
     assert half.dtype == torch.bfloat16
     assert (values != values.bfloat16()).float().mean() > 0.3

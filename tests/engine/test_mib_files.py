@@ -11,7 +11,7 @@ from pyarrow import parquet
 from saved_prompts import answers, load
 
 import circuitbook as cb
-from circuitbook.tasks import arrow_rows, prompt_file
+from circuitbook.datasets.files import arrow_rows, prompt_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::circuitbook.InputWarning")
 

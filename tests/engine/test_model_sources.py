@@ -27,7 +27,7 @@ def load(source, **options):
 def assert_scores_as_usual(model, family):
     usual = tiny.model(family)
     task = tiny.task(usual, n=2)
-    assert_close(*(cb.attribute(each, task, "peap")._values for each in (model, usual)))
+    assert_close(*(cb.attribute(each, task, "peap").values for each in (model, usual)))
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_a_folder_loads_in_any_mode(folder, context):
     with context():
         inside = load(folder)
     task = tiny.task(inside, n=2)
-    assert torch.equal(*(cb.attribute(model, task)._values for model in (inside, load(folder))))
+    assert torch.equal(*(cb.attribute(model, task).values for model in (inside, load(folder))))
 
 
 @pytest.mark.parametrize("job", JOBS)

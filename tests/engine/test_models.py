@@ -11,7 +11,7 @@ TOKENS = torch.randint(len(tiny.VOCABULARY), (2, 9), generator=torch.Generator()
 
 
 def our_logits(model):
-    weights = model._weights
+    weights = model.weights
     return weights.unembed(forward(weights, weights.embed(TOKENS.to(model.device))).final).cpu()
 
 
@@ -52,7 +52,7 @@ def test_scores_and_runs_in_half_precision(family):
     task = tiny.task(exact)
     scores, rounded = (cb.attribute(model, task) for model in (exact, half))
     assert half.dtype == torch.bfloat16
-    assert (rounded._values - scores._values).norm() < 0.1 * scores._values.norm()
+    assert (rounded.values - scores.values).norm() < 0.1 * scores.values.norm()
     logits, rounded = (cb.evaluate(model, task, scores.top(300)).logits for model in (exact, half))
     assert_close(rounded.double(), logits, atol=0.15, rtol=0)
 

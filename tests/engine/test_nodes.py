@@ -57,7 +57,7 @@ def test_ablation_equals_hooks_in_the_model_and_in_the_circuit_of_all_nodes(fami
 
 def test_ablation_equals_hooks_on_gpt2_where_the_twins_begin_alike(gpt2):
     task, items = cb.load_task("ioi", gpt2, n=3), ["a9.h9", "m0@subject", "a0.h1@opening", ["a8.h6@to", "m2"]]
-    run = hooked.Ablator(gpt2._module, task)
+    run = hooked.Ablator(gpt2.module, task)
     intact = run.logit_diffs([])
     expected = [(intact - run.logit_diffs(listed(item))).mean() for item in items]
     assert cb.ablate(gpt2, task, items)["score"].tolist() == pytest.approx(expected, abs=1e-3)

@@ -13,9 +13,9 @@ import safetensors.torch
 import tiny
 
 import circuitbook as cb
-from circuitbook.circuits import files
+from circuitbook.circuits import headers
 from circuitbook.discovery import EXAMPLE
-from circuitbook.schema.aligned import lay_over
+from circuitbook.schema.layouts import lay_over
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(chance|noise):circuitbook.InputWarning")
 TEMPLATES = Path(__file__).parents[1] / "reference"
@@ -58,7 +58,7 @@ def cuts(task):
 
 def as_released(item, path):
     """Through a file as the first release wrote it: without patterns, and without a layout of tokens."""
-    header = files.header(type(item).__name__.lower(), item.origin, item.graph)
+    header = headers.header(type(item).__name__.lower(), item.origin, item.graph)
     layout = {key: header["graph"]["layout"][key] for key in ("profile", "anchors", "gaps")}
     header["graph"]["layout"] = None if item.spans[0] == "t1" else layout
     if isinstance(item, cb.Scores):
@@ -85,14 +85,14 @@ CALLS = {
     "curve": lambda model, task, s: [*cb.faithfulness_curve(model, task, [s.top(99), s.top(300)])["metric"]],
     "ablate": lambda model, task, s: [*cb.ablate(model, task, ["m0@t2"], circuit=s.top(300))["score"]],
     "explain": lambda model, task, s: [*cb.explain(model, task, s.top(300), nodes=2).to_frame()["effect"]],
-    "refine": lambda model, task, s: cb.refine(model, task, s, 60, steps=3)._indices.tolist(),
+    "refine": lambda model, task, s: cb.refine(model, task, s, 60, steps=3).indices.tolist(),
     "areas": lambda model, task, s: cb.areas(model, task, s, signed=False).cmd,
 }
 
 
 @pytest.mark.parametrize("call", CALLS)
 def test_a_new_template_gives_what_spans_cut_by_hand_give(model, scores, call, monkeypatch):
-    monkeypatch.setattr("circuitbook.circuits.intervals.RESAMPLES", 10)
+    monkeypatch.setattr("circuitbook.evaluation.intervals.RESAMPLES", 10)
     with says():
         expected = CALLS[call](model, load(SECOND, scores.spans), scores)
     with says("realigned", "t1 'w1' | t2* ", "t1 'w6 w7' | t2* "):
@@ -140,7 +140,7 @@ def test_a_released_file_that_tells_nothing_of_its_prompts_says_so(model, scores
 def test_how_other_templates_are_cut_into_a_span_a_token(scores, template, said):
     with says(*filter(None, [said])):
         laid = lay_over(load(template), scores.spans, scores.graph.layout)
-    assert laid._schema.counts == load(template, scores.spans)._schema.counts, cuts(laid)
+    assert laid.schema.counts == load(template, scores.spans).schema.counts, cuts(laid)
 
 
 def test_prompts_of_another_length_that_do_not_fit_are_refused(model, scores):
@@ -229,7 +229,7 @@ def test_aligned_spans_follow_the_words_that_differ(model, aligned, template, sa
 @pytest.mark.parametrize("template", ["w7 * w7 w7", "* w7 * w7 * w7", "w7 * w7 *"])
 def test_aligned_spans_that_do_not_fit_are_shown(aligned, template):
     with says("do not fit 6 of these 6", "gap1 'w1' | differs1* ", "Row 0 is cut as: gap1"):
-        lay_over(load(template), aligned.spans, aligned._schema.layout)
+        lay_over(load(template), aligned.spans, aligned.schema.layout)
 
 
 def test_an_alignment_that_is_a_guess_says_so(model):
@@ -253,7 +253,7 @@ def test_the_example_has_no_template_that_the_others_spans_miss(gpt2_words):
     task = cb.load_task(EXAMPLE, gpt2_words)
     some = cb.align(gpt2_words, task[:24])
     with says():
-        laid = lay_over(task, some.spans, some._schema.layout).to_frame()
+        laid = lay_over(task, some.spans, some.schema.layout).to_frame()
     words = [set(row.clean.split()) - set(row.corrupted.split()) for row in laid.itertuples()]
     assert [text.split()[-1] for text in laid["span:differs1"]] == [word.strip(",") for [word] in words]
 

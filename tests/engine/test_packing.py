@@ -10,7 +10,8 @@ import torch
 from torch.testing import assert_close
 
 import circuitbook as cb
-from circuitbook.tasks import batches, kept_runs, metrics, reference
+from circuitbook.batching import batches, reference
+from circuitbook.tasks import metrics
 
 # Two prompts begin alike and part, one repeats those tokens after another, and one differs only at its end.
 PAIRS = [
@@ -36,7 +37,7 @@ def task_with_beginnings(model, opening="", **options):
 def test_a_beginning_is_packed_once_and_padding_never():
     model = tiny.model("gpt2")
     batch = batches.make_batch(model, task_with_beginnings(model), range(4))
-    packing, real = batch._packing, torch.arange(6) < batch.lengths[:, None]
+    packing, real = batch.packing, torch.arange(6) < batch.lengths[:, None]
     assert packing.counts == (7, 2, 4, 4)  # shared: the start, w1 w2 w6, and w9 w2 w6
     for prompts in (batch.clean, batch.corrupted):
         assert torch.equal(packing.unpack(packing.pack(prompts))[real], prompts[real])
@@ -59,10 +60,10 @@ def test_circuits_run_as_the_definitions_say_after_a_shared_beginning(family, po
 def test_sharing_changes_no_score(family, method, opening, monkeypatch):
     model = tiny.model(family)
     task = task_with_beginnings(model, opening)
-    shared = cb.attribute(model, task, method)._values
+    shared = cb.attribute(model, task, method).values
     monkeypatch.setattr(batches, "_shared_tokens", lambda task, pair: int(task.start_token is not None))
     assert shared.abs().max() > 1e-3
-    assert_close(shared, cb.attribute(model, task, method, batch_size=1)._values, atol=1e-10, rtol=0)
+    assert_close(shared, cb.attribute(model, task, method, batch_size=1).values, atol=1e-10, rtol=0)
 
 
 @pytest.fixture
@@ -89,14 +90,14 @@ def test_kept_runs_change_no_result_and_serve_only_their_own_prompts(kind, passe
     model = tiny.model("gpt2")
     task = tiny.task(model, reference=kind)
     jobs = [
-        lambda: cb.attribute(model, task, "peap-ig")._values,
-        lambda: cb.attribute(model, task, "peap")._values,
+        lambda: cb.attribute(model, task, "peap-ig").values,
+        lambda: cb.attribute(model, task, "peap").values,
         lambda: torch.tensor(cb.ablate(model, task, ["a0.h1", "m1@end"])["score"]),
-        lambda: cb.attribute(model, task[::-1], "eap")._values,
+        lambda: cb.attribute(model, task[::-1], "eap").values,
     ]
     passes.clear()
     alone, passes_alone = [job() for job in jobs], len(passes)
-    with kept_runs.keeping():
+    with reference.keeping_runs():
         assert_close([job() for job in jobs], alone, atol=1e-12, rtol=0)
     assert len(passes) - passes_alone < passes_alone
 
@@ -111,9 +112,9 @@ def test_runs_are_kept_only_inside_the_block_and_within_their_bytes(passes, monk
             cb.ablate(model, task, ["m0"])
         return len(passes)
 
-    two_jobs = kept_runs.keeping()(passes_of_two_jobs)
+    two_jobs = reference.keeping_runs()(passes_of_two_jobs)
     assert (two_jobs(), passes_of_two_jobs()) == (2, 4)
-    monkeypatch.setattr(kept_runs, "MOST_BYTES", 1000)
+    monkeypatch.setattr(reference, "MOST_KEPT_BYTES", 1000)
     assert two_jobs() == 4
 
 
@@ -135,7 +136,7 @@ def test_a_pair_that_does_not_differ_gives_no_rounding_noise_as_a_result():
     with pytest.warns(cb.InputWarning):
         task = cb.load_task(frame, model)
     with pytest.warns(cb.InputWarning, match="Every score is zero"):
-        assert not cb.attribute(model, task[0], "peap")._values.any()
+        assert not cb.attribute(model, task[0], "peap").values.any()
     with pytest.raises(cb.InputError, match="unchanged"):
         cb.evaluate(model, task[0], cb.attribute(model, task, "eap").top(20))
 

@@ -7,9 +7,10 @@ import tiny
 import torch
 
 import circuitbook as cb
-from circuitbook.circuits import refinement, selection
-from circuitbook.circuits.refinement import _answer_loss, _draw_gates, _expected_size, _meet_budget
-from circuitbook.tasks.batches import Batch
+from circuitbook.circuits import selection
+from circuitbook.evaluation import refinement
+from circuitbook.evaluation.refinement import _answer_loss, _draw_gates, _expected_size, _meet_budget
+from circuitbook.tasks.metrics import Batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(chance|noise):circuitbook.InputWarning")
 
@@ -82,7 +83,7 @@ def test_budgets_that_leave_no_choice(setting):
 @pytest.mark.parametrize(("method", "noise"), [("eap", 1), ("peap", 1), ("peap", 0.4)])
 def test_the_budget_is_the_mean_size_of_the_circuits_drawn(setting, method, noise):
     circuit = cb.attribute(*setting[:2], method).top(100, prune=False)
-    graph, pool, generator = circuit.graph, circuit._indices, torch.Generator().manual_seed(0)
+    graph, pool, generator = circuit.graph, circuit.indices, torch.Generator().manual_seed(0)
     logits, budget = torch.randn(len(pool), generator=generator).double(), circuit.size / 4
     _meet_budget(logits, _expected_size(graph, pool), budget, noise)
     sizes = [selection.size(graph, pool[_draw_gates(logits / noise, generator) > 0.5]) for _ in range(1000)]

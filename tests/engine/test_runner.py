@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 import circuitbook as cb
-from circuitbook.circuits.runner import run_circuit
-from circuitbook.circuits.wiring import wire
-from circuitbook.tasks.reference import run_batches
+from circuitbook.batching.reference import run_batches
+from circuitbook.evaluation.runner import run_circuit
+from circuitbook.evaluation.wiring import wire
 
 families = pytest.mark.parametrize("family", tiny.DISTINCT)
 positions = pytest.mark.parametrize("positional", [False, True])
@@ -111,8 +111,8 @@ def test_the_runner_is_differentiable_in_its_gates(positional, family):
 
     def run(gates):
         return run_circuit(
-            model._weights,
-            wire(model, circuit.graph, circuit._indices, task.reference, gates),
+            model.weights,
+            wire(model, circuit.graph, circuit.indices, task.reference, gates),
             batch,
             reference,
         )

@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 import circuitbook as cb
 from circuitbook.graphs.dictionaries import INPUT_HOOKS, MLP_OUTPUT, Dictionary, Transcoder
 from circuitbook.graphs.transcoder_files import read, write
-from circuitbook.schema.spans import START
+from circuitbook.tasks.spans import START
 from graphs.made_graphs import random_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(chance|noise|a guess):circuitbook.InputWarning")

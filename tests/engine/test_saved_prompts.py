@@ -13,8 +13,8 @@ import tiny
 from saved_prompts import FILES, answers, load
 
 import circuitbook as cb
-from circuitbook.tasks import decoding, prompt_file, tables
-from circuitbook.tasks.prompt_file import read_prompts
+from circuitbook.datasets.files import decoding, prompt_file
+from circuitbook.datasets.files.prompt_file import read_prompts
 
 HEADER = ["clean", "corrupted", "answer", "distractor"]
 ROWS = [
@@ -279,7 +279,7 @@ def test_a_workbooks_cells_are_text(workbook, value, style, text, is_guess):
 def test_a_small_workbook_that_holds_too_much_is_refused(workbook, monkeypatch, limit, value, rows, message):
     path = workbook(a=[["clean", "answer"], *rows])
     assert path.stat().st_size < 10_000
-    monkeypatch.setattr(tables, limit, value)
+    monkeypatch.setattr(f"circuitbook.datasets.files.cells.{limit}", value)
     with pytest.raises(cb.InputError, match=message):
         read_prompts(path)
 
@@ -301,7 +301,7 @@ def test_a_text_that_a_workbook_stores_once_counts_wherever_it_stands(workbook, 
         for name, part in parts.items():
             archive.writestr(name, part)
     assert cells(path) == ([["a" * 5000, None, "b"]] * 30, [])
-    monkeypatch.setattr(tables, "MOST_BYTES", 100_000)
+    monkeypatch.setattr("circuitbook.datasets.files.cells.MOST_BYTES", 100_000)
     with pytest.raises(cb.InputError, match="too many characters"):
         read_prompts(path)
 

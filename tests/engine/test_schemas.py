@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import circuitbook as cb
 from circuitbook.schema import alignment
-from circuitbook.schema.spans import validate
+from circuitbook.tasks.spans import validate
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(chance|noise):circuitbook.InputWarning")
 BARE = ["clean", "corrupted", "answer", "distractor"]

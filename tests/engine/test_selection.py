@@ -142,7 +142,7 @@ def test_a_shard_has_the_scores_of_its_own_prompts():
     task = tiny.task(model, 18)
     shards = cb.attribute(model, task, "eap").shards()
     assert [shard.origin.prompts for shard in shards] == [2, 2] + [1] * 14
-    assert_close(shards[1]._values, cb.attribute(model, task[1::16], "eap")._values)
+    assert_close(shards[1].values, cb.attribute(model, task[1::16], "eap").values)
 
 
 @pytest.mark.filterwarnings("error::circuitbook.InputWarning")
@@ -161,9 +161,7 @@ def test_a_small_circuit_gets_a_control_of_its_size(spans):
         assert control == control.prune()
         assert 0.95 * circuit.size <= control.size <= circuit.size
         ranking = torch.randperm(len(graph), generator=torch.Generator().manual_seed(seed))
-        prefix = replace(
-            circuit, _indices=selection.longest_prefix(graph, ranking, circuit.size, "corrupted")
-        )
+        prefix = replace(circuit, indices=selection.longest_prefix(graph, ranking, circuit.size, "corrupted"))
         short += prefix.size < 0.95 * circuit.size
         assert control == prefix or prefix.size < 0.95 * circuit.size
     assert short

@@ -110,7 +110,7 @@ def test_nothing_outlives_an_interruption(run, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(type(model._weights), "unembed", interrupt)
+        patched.setattr(type(model.weights), "unembed", interrupt)
         run(model, PROMPTS, shift)
     assert torch.equal(steering.next_logits(model, PROMPTS), before[0])
     assert torch.equal(model.bridge(tokens), before[1])

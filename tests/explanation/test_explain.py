@@ -137,7 +137,7 @@ def test_a_group_is_ablated_as_a_whole(model, task, whole):
     explanation = explained.plain()
     together = cb.ablate(model, task, explanation.groups.values())["score"]
     assert max(map(len, explanation.groups.values())) > 1
-    for group, effect in zip(explanation._groups, together, strict=True):
+    for group, effect in zip(explanation.measured.groups, together, strict=True):
         verb = "lowers" if effect > 0 else "raises"
         assert f"{verb} the logit difference by {abs(effect):.2f}" in group.paragraph
 
@@ -234,7 +234,9 @@ def test_a_circuit_of_one_node(model, task, node, tmp_path):
     explanation = cb.explain(model, task, cb.Circuit.from_nodes(model, task, [node]))
     explained.check_sound(explanation, tmp_path)
     assert list(explanation.groups.values()) == [[node]]
-    assert not re.search(r"\b([Tt]hey|them|their|heads|MLPs\b(?! at))", explanation._groups[0].paragraph)
+    assert not re.search(
+        r"\b([Tt]hey|them|their|heads|MLPs\b(?! at))", explanation.measured.groups[0].paragraph
+    )
 
 
 def test_an_imported_circuit_is_explained_as_the_original(model, task, tmp_path):
@@ -263,7 +265,7 @@ def test_what_is_true_of_a_groups_strongest_node_is_not_said_of_the_others(model
     nodes = ["a1.h0@end", "m1@a"]  # nothing reads the last MLP at an early span, so the head leads
     edges = ["a1.h0->logits@end", "m1->logits@a"]
     explanation = cb.explain(model, task, cb.Circuit.from_edges(model, task, edges), groups={"mixed": nodes})
-    (group,) = explanation._groups
+    (group,) = explanation.measured.groups
     assert group.paragraph.startswith("2 nodes (a1.h0@end and m1@a) act mostly at")
     assert "The strongest of them puts" in group.paragraph
     assert not re.search("They (look|write|work)", group.paragraph)
@@ -312,5 +314,5 @@ def test_gpt2s_late_mlps_raise_the_later_years(gpt2):
     explanation = cb.explain(gpt2, task, circuit)
     rows = explanation.to_frame().set_index("node").loc[["m9", "m10"]]
     assert rows["promotes"].str.contains("raises the answer above the distractor").all()
-    (group,) = (each for each in explanation._groups if each.name in set(rows["group"]))
+    (group,) = (each for each in explanation.measured.groups if each.name in set(rows["group"]))
     assert re.search(r"raises the answers \(.*\) above the distractors", group.paragraph)

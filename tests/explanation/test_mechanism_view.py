@@ -66,7 +66,10 @@ def test_on_a_phone_all_is_legible_and_each_box_opens_its_own_group(name, tab, t
     explained.check_sound(explanation, tmp_path)
     tab.page.set_viewport_size({"width": 390, "height": 800})
     page = tab.open(cb.views.mechanism(explanation, title="<b>A title").save(tmp_path / "view.html"))
-    drawn, main = page.locator("svg").evaluate(MEASURE), [each for each in explanation._groups if each.main]
+    drawn, main = (
+        page.locator("svg").evaluate(MEASURE),
+        [each for each in explanation.measured.groups if each.main],
+    )
     assert len(drawn["boxes"]) == len(main) >= 3
     assert drawn["size"] >= 11
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
@@ -94,7 +97,7 @@ def test_the_pointer_the_keyboard_the_list_and_the_theme(tab, tmp_path):
     for key, rows in [("Enter", 0), ("Enter", len(nodes)), ("Space", 0)]:
         box.press(key)
         assert cells.count() == rows
-    weakest = explanation._groups[-1]
+    weakest = explanation.measured.groups[-1]
     page.select_option("select", label=f"{weakest.name} (not drawn)")
     assert page.locator("aside p").text_content() == weakest.paragraph
 
@@ -120,8 +123,9 @@ def test_names_and_tokens_stay_text_in_a_notebook_and_in_a_picture(tab):
 
 def test_an_answer_that_is_a_line_break_shows_in_the_figure():
     explanation = read_explanation(STORED)
-    example = replace(explanation._example, answers=("\n",))
-    assert "Next token: “\\n”" in cb.views.mechanism(replace(explanation, _example=example)).picture()
+    example = replace(explanation.measured.example, answers=("\n",))
+    measured = replace(explanation.measured, example=example)
+    assert "Next token: “\\n”" in cb.views.mechanism(replace(explanation, measured=measured)).picture()
 
 
 def test_it_saves_as_a_picture_with_its_title(tmp_path):

@@ -5,7 +5,7 @@ from frozen_oracle import SOURCE, TARGET, activate, blocks, ids, pair, random_tr
 from torch.testing import assert_close
 
 import circuitbook as cb
-from circuitbook.graphs import patching
+from circuitbook.graphs import feature_patching
 from engine import tiny
 
 CLOSE = {"atol": 1e-5, "rtol": 1e-5}
@@ -63,7 +63,7 @@ def test_many_sets_give_what_each_gives_alone(monkeypatch):
     module, model = pair("gpt2")
     nodes = cb.trace(model, SOURCE, features=30).nodes
     sets = [nodes[:20], nodes[:0], pd.concat([nodes, nodes]), nodes[20:], nodes]
-    monkeypatch.setattr(patching, "BATCH_TOKENS", 12)
+    monkeypatch.setattr(feature_patching, "BATCH_TOKENS", 12)
     together = cb.patch_nodes(model, SOURCE, TARGET, sets)
     assert_close(together, torch.stack([cb.patch_nodes(model, SOURCE, TARGET, each) for each in sets]))
     assert_close(together[1], hooked_logits(module, model, []), **CLOSE)

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 import circuitbook as cb
-from circuitbook.graphs import training, transcoder_files
+from circuitbook.graphs import transcoder_files, transcoder_training
 from engine import tiny
 
 KINDS = [{}, {"gate": "jump", "skip": True}, {"gate": "topk"}, {"cross": True, "gate": "jump"}]
@@ -238,7 +238,7 @@ def test_no_held_out_token_was_trained_on():
             for text in side
             for end in range(text.start, len(text.tokens))
         ]
-        for side in training._split(sequences, 1, seed=0)
+        for side in transcoder_training._split(sequences, 1, seed=0)
     )
     every = {tuple(tokens[:end].tolist()) for tokens in sequences for end in range(2, len(tokens) + 1)}
     assert held_out and sorted(trained + held_out) == sorted(every)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from circuitbook.publishing.exercise_cells import SOLUTION, STUB, _tags
+from circuitbook.book.exercise_cells import SOLUTION, STUB
 
 KINDS = ("Predict", "Implement", "Change and explain")
 _HEADING = re.compile(r"^\*\*\d+\. (.+?)\*\*( \((?:easy|medium|hard), \d+ minutes\))?", re.M)
@@ -14,7 +14,11 @@ def layout_faults(cells):
     """Where a notebook's exercises depart from the convention."""
     faults, exercises, inside = [], [], False
     for number, cell in enumerate(cells, 1):
-        text, tags, prose = "".join(cell["source"]), _tags(cell), cell["cell_type"] == "markdown"
+        text, tags, prose = (
+            "".join(cell["source"]),
+            cell["metadata"].get("tags", []),
+            cell["cell_type"] == "markdown",
+        )
         if prose and SOLUTION in tags and not _FOLDED.fullmatch(text.strip()):
             faults.append(f"cell {number} must be one <details><summary>Solution</summary> and no more")
         if SOLUTION not in tags and re.search(r"<summary>\W*Solution|^\s*@\w+\.solution\b", text, re.M):

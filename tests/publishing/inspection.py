@@ -65,8 +65,9 @@ DEFECTS = r"""() => {
 
 
 def pages(site: Path) -> list[Path]:
-    """Without the theme's templates, and the index that only redirects."""
+    """Without the theme's templates, and the index that only redirects. Two pages of source stand for all."""
     found = (page for page in sorted(site.rglob("*.html")) if page.relative_to(site).parts[0] != "_static")
+    found = (page for page in found if "_modules" not in page.parts or page.stem in ("index", "peap"))
     return [page for page in found if not page.read_bytes().startswith(b'<meta http-equiv="Refresh"')]
 
 

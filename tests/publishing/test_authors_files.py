@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from circuitbook import InputError
-from circuitbook.publishing import authors_files, book_file, download
+from circuitbook.publishing import book_file, book_files, download
 
 FILES = {"one.csv": b"a,b\r\n1,2\r\n", "deep/er/two.json": b"{}"}
 
@@ -27,7 +27,7 @@ def served(tmp_path, monkeypatch):
         checksums = {name: hashlib.sha256(content).hexdigest() for name, content in FILES.items()}
         source = {"url": f"http://127.0.0.1:{server.server_port}/", "files": checksums}
         (tmp_path / "downloads.json").write_text(json.dumps({"sources": {"theirs": source}}))
-        monkeypatch.setattr(authors_files, "book_file", lambda name: tmp_path / "downloads.json")
+        monkeypatch.setattr(book_files, "book_file", lambda name: tmp_path / "downloads.json")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield root
         server.shutdown()

@@ -4,8 +4,8 @@ import pytest
 from tiny_books import SHOWCASE, assert_shows_everything, cli, make_book, snapshot, write, write_notebook
 
 from browser import chromium, tab  # noqa: F401
-from circuitbook.publishing import cache, inputs, site
-from circuitbook.publishing.sources import Book
+from circuitbook.book import cache, inputs, site
+from circuitbook.book.sources import Book
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,8 @@ import pytest
 
 from circuitbook import InputError
 from circuitbook.publishing import Claim, show_claims
+from circuitbook.publishing.cards import gather
+from circuitbook.publishing.claims import to_row
 
 
 def claim(**changes):
@@ -63,3 +65,12 @@ def test_claims_are_shown_as_text_exported_and_kept_in_the_output(monkeypatch, t
         (0.6, 0.8, "differs"),
     ]
     assert pd.read_csv(tmp_path / "tables" / "claims.csv")["verdict"].tolist() == ["reproduced", "differs"]
+
+
+@pytest.mark.parametrize(
+    "recorded", [{"recorded": True}, {"setting": "recorded run: ours"}], ids=["now", "released"]
+)
+def test_a_recorded_measurement_replaces_a_live_one_and_is_labelled(recorded):
+    rows = [to_row(claim(interval=(0.1, 0.2), ours=0.15)), to_row(claim(**recorded))]
+    assert [row["setting"] for row in rows] == ["ours", "recorded run: ours"]
+    assert [card.verdict for card in gather(rows)] == ["reproduced"]

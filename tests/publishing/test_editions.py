@@ -19,11 +19,12 @@ from tiny_books import PROJECT, cli, make_book, snapshot, write, write_notebook
 
 import circuitbook
 from circuitbook import InputError
-from circuitbook.publishing import Claim, claims, editions, site
-from circuitbook.publishing.handouts import handout
-from circuitbook.publishing.pages import api
-from circuitbook.publishing.repository import repository_of
-from circuitbook.publishing.sources import Book
+from circuitbook.book import editions, site
+from circuitbook.book.configuration import repository_of
+from circuitbook.book.handouts import handout
+from circuitbook.book.pages import api
+from circuitbook.book.sources import Book
+from circuitbook.publishing import Claim, claims
 
 ADDRESS = "https://github.com/OWNER/NAME"
 SECRETS = {
@@ -279,6 +280,21 @@ def test_a_deck_quotes_a_figure_and_links_to_its_notebook(root, folder):
 def test_the_manual_is_on_the_site_and_the_api_links_to_it(root):
     link = article(root / "_build/html/book/index.html").find("a", string="docs/prompts.md")
     assert "All about prompts" in article(root / "_build/html/book" / link["href"]).text
+
+
+@pytest.mark.parametrize("site", ["_build/html", "_build/student/html"])
+def test_every_entry_of_the_api_links_to_its_source(root, site):
+    def parsed(path):
+        return BeautifulSoup(path.read_text("utf-8"), "html.parser")
+
+    [page] = (
+        file for file in (root / site / "book").glob("*.html") if "sig-object" in file.read_text("utf-8")
+    )
+    entries = parsed(page).select("dt.sig-object")
+    assert len(entries) > 100
+    for entry in entries:
+        file, _, anchor = entry.select_one("a:has(.viewcode-link)")["href"].partition("#")
+        assert entry["id"].endswith(anchor) and f'id="{anchor}"' in (page.parent / file).read_text("utf-8")
 
 
 def test_a_download_stands_alone_and_the_address_turns_on_colab(root):

@@ -15,8 +15,8 @@ from PIL import Image
 from tiny_books import PROJECT, cli, write
 
 from browser import chromium, tab  # noqa: F401
-from circuitbook.publishing.report import mathjax
-from circuitbook.publishing.sources import Book
+from circuitbook.book.runs import mathjax
+from circuitbook.book.sources import Book
 
 # ruff: noqa: F811
 

@@ -9,10 +9,11 @@ from exercise_layout import layout_faults
 from nbformat.v4 import new_code_cell, new_markdown_cell
 from tiny_books import PROJECT, make_book
 
-from circuitbook.publishing import Check, cache, exercises, expect
-from circuitbook.publishing.exercise_cells import unproven
-from circuitbook.publishing.failures import RunError
-from circuitbook.publishing.sources import Book
+from circuitbook.book import cache
+from circuitbook.book.exercise_cells import unproven
+from circuitbook.book.failures import RunError
+from circuitbook.book.sources import Book
+from circuitbook.publishing import Check, exercises, expect
 
 GRID = np.array([[1.0, 2.0, 4.0], [3.0, 9.0, 5.0]])
 

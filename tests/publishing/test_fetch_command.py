@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from tiny_books import cli, make_book, write, write_notebook
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from circuitbook.publishing import downloads
+from circuitbook.book import downloads
 
 WORDS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "hello", "reply"]
 SIZES = {"vocab_size": len(WORDS), "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -54,7 +54,7 @@ found = {}
 for name in sys.argv[1:]:
     model = cb.load_model(name, device="cpu")
     ids = model.tokenizer.apply_chat_template([{"role": "user", "content": "hello"}])["input_ids"]
-    found[name] = [ids, model._module(torch.tensor([ids])).logits[0, -1].tolist()]
+    found[name] = [ids, model.module(torch.tensor([ids])).logits[0, -1].tolist()]
 judge = transformers.pipeline("text-classification", "tiny/judge", device="cpu")
 found["tiny/judge"] = [judge.tokenizer.encode("hello"), judge("hello")[0]["score"]]
 print(json.dumps(found))

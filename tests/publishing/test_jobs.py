@@ -10,7 +10,7 @@ import pytest
 from processes import all_end, held, start  # noqa: F401
 from tiny_books import cli, make_book, snapshot, write, write_notebook
 
-from circuitbook.publishing import jobs, site
+from circuitbook.book import jobs, site
 
 # Neither notebook can end before the other has begun.
 MEET = """\

@@ -10,11 +10,11 @@ from matplotlib import pyplot
 from nbformat.v4 import new_output
 
 from circuitbook import InputError
+from circuitbook.book.comparison import difference
+from circuitbook.book.tidying import tidy
 from circuitbook.publishing import code, keep, record, show_figure, show_table, tables
-from circuitbook.publishing.comparison import difference
 from circuitbook.publishing.markup import markdown_parser
 from circuitbook.publishing.outputs import EXPORT_VARIABLE, recorded
-from circuitbook.publishing.tidying import tidy
 from circuitbook.views.embedding import View
 
 

@@ -2,9 +2,10 @@ import pytest
 from tiny_books import cli, make_book, write, write_notebook
 
 from circuitbook import InputError
-from circuitbook.publishing import settings
-from circuitbook.publishing.parameters import Parameter, declared
-from circuitbook.publishing.sources import Book
+from circuitbook.book import parameter_files
+from circuitbook.book.notebook_files import declared
+from circuitbook.book.sources import Book
+from circuitbook.publishing.parameters import Parameter
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def root(tmp_path):
 
 def values(root, file=None, pairs=()):
     book = Book(root)
-    return settings.for_notebook(book, book.notebook("part/demo"), file and str(file), pairs)
+    return parameter_files.for_notebook(book, book.notebook("part/demo"), file and str(file), pairs)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_a_malformed_declaration_is_quoted(line):
 def test_the_command_line_beats_a_section_and_a_section_beats_all(root):
     write(root / "book/params/ci.yml", "all: {n: 2, rate: 0.1, steps: 3}\npart/demo: {n: 5, fast: no}\n")
     assert values(root, "ci", [("fast", "yes")]) == {"n": 5, "rate": 0.1, "fast": True}
-    assert settings.for_book(Book(root), "ci")["part/other"] == {"n": 2, "steps": 3}
+    assert parameter_files.for_book(Book(root), "ci")["part/other"] == {"n": 2, "steps": 3}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

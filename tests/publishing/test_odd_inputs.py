@@ -8,10 +8,10 @@ import pytest
 from tiny_books import cli, make_book, write, write_notebook
 
 from circuitbook import InputError, InputWarning, errors
-from circuitbook.publishing import settings
-from circuitbook.publishing.failures import RunError
-from circuitbook.publishing.sources import Book
-from circuitbook.publishing.sweeps import grids
+from circuitbook.book import parameter_files
+from circuitbook.book.failures import RunError
+from circuitbook.book.sources import Book
+from circuitbook.book.sweeps import grids
 from circuitbook.storage import read_bytes, write_atomically
 
 LISTS = ", ".join(f"&a{i + 1} [{', '.join([f'*a{i}'] * 9)}]" for i in range(12))
@@ -143,7 +143,7 @@ def test_a_command_gives_a_warning_one_plain_line(tmp_path):
 def test_two_sections_for_one_notebook_are_refused(tmp_path):
     file = write(make_book(tmp_path) / "p.yml", "part/demo: {n: 1}\nnotebooks/part/demo.ipynb: {rate: 1}")
     with pytest.raises(InputError, match="part/demo has two sections"):
-        settings.for_book(Book(tmp_path), str(file))
+        parameter_files.for_book(Book(tmp_path), str(file))
 
 
 def test_no_format_is_silently_written_under_anothers_name(tmp_path):

@@ -10,8 +10,9 @@ import pytest
 from tiny_books import make_book, write_notebook
 
 from circuitbook import InputError
-from circuitbook.publishing import convert_parameters, settings
-from circuitbook.publishing.sources import Book
+from circuitbook.book import parameter_files
+from circuitbook.book.sources import Book
+from circuitbook.publishing import convert_parameters
 
 CALL = "from circuitbook import publishing as page\npage.convert_parameters(globals())"
 CASES = [
@@ -53,9 +54,9 @@ def test_papermills_command_gives_the_values_that_ours_does(tmp_path):
     assert done.returncode == 0, done.stderr
     expected = [value for *_, value in CASES]
     assert nbformat.read(tmp_path / "out.ipynb", 4).cells[-1].outputs[0].text.strip() == ascii(expected)
-    assert json.dumps(list(settings.from_pairs(Book(tmp_path).contents[0], pairs).values())) == json.dumps(
-        expected
-    )
+    assert json.dumps(
+        list(parameter_files.from_pairs(Book(tmp_path).contents[0], pairs).values())
+    ) == json.dumps(expected)
 
 
 @pytest.mark.parametrize(

@@ -16,13 +16,14 @@ from hypothesis import strategies as st
 from tiny_books import make_book, read_rows, write
 
 from circuitbook import InputWarning
-from circuitbook.publishing import Claim, execution, keep_table, load_recording, outputs, recordings, runs
-from circuitbook.publishing import settings as parameter_files
+from circuitbook.book import execution, record, runs
+from circuitbook.book import parameter_files as parameter_files
+from circuitbook.book.handouts import handout
+from circuitbook.book.notebook_files import declared
+from circuitbook.book.sources import Book
+from circuitbook.book.sweeps.folder import opened
+from circuitbook.publishing import Claim, keep_table, load_recording, outputs
 from circuitbook.publishing.cards import show_claims
-from circuitbook.publishing.handouts import handout
-from circuitbook.publishing.parameters import declared
-from circuitbook.publishing.sources import Book
-from circuitbook.publishing.sweeps.folder import opened
 
 TRICKY = ["007", "0.90", " 1", "1e3", "True", "NA", "no", "null", "=A1", "'=A1", "a\r\nb", "a\rb", 'é,"😀"\\']
 TEXT = st.sampled_from(TRICKY) | st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1)
@@ -93,8 +94,8 @@ def test_recordings(book, values, results, rows, paper):
                 lambda: [outputs.record(**results), keep_table(frame, "t"), show_claims(claim)]
             )
 
-    with mock.patch.object(execution, "execute", execute), mock.patch.object(recordings, "_hardware", str):
-        recordings.record_run(book, book.contents[0], values, "any", replace=True)
+    with mock.patch.object(record, "execute", execute), mock.patch.object(record, "describe_hardware", str):
+        record.record_run(book, book.contents[0], values, "any", replace=True)
     with contextlib.chdir(book.root):
         recording = load_recording("any")
     assert (recording.parameters, recording.results) == (book.contents[0].defaults | values, results)

@@ -6,8 +6,8 @@ import pytest
 from bs4 import BeautifulSoup
 
 from circuitbook import InputError
+from circuitbook.book.pages import findings
 from circuitbook.publishing import Claim, claims
-from circuitbook.publishing.pages import findings
 
 INSIDE, OUTSIDE, ASTRIDE = (2, 3), (-3, -2), (0, 2)
 RECORDED, CHANGED = {"setting": "recorded run: 99 prompts"}, {"changed": "On <our> graphs."}

@@ -7,9 +7,9 @@ import nbformat
 import pytest
 from tiny_books import cli, make_book, snapshot, write
 
-from circuitbook.publishing import setup_cells, site
-from circuitbook.publishing.repository import Repository
-from circuitbook.publishing.sources import Book
+from circuitbook.book import handouts, site
+from circuitbook.book.configuration import Repository
+from circuitbook.book.sources import Book
 
 ADDRESS = "https://github.com/OWNER/NAME"
 
@@ -25,18 +25,18 @@ def without_packages(cell, folder):
 
 @pytest.mark.parametrize("repository", [None, Repository(ADDRESS, "main")])
 def test_it_does_nothing_where_the_library_is_present(repository, capfd):
-    exec(setup_cells.from_repository(repository).source, {})
+    exec(handouts.from_repository(repository).source, {})
     assert capfd.readouterr() == ("", "")
 
 
 def test_without_an_address_it_says_what_to_do_even_beside_a_clone(tmp_path):
     (tmp_path / "circuitbook").mkdir()
-    assert "set LIBRARY to" in without_packages(setup_cells.from_repository(None).source, tmp_path)
+    assert "set LIBRARY to" in without_packages(handouts.from_repository(None).source, tmp_path)
 
 
 def test_a_failed_install_stops_the_notebook_with_pips_words(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
-    cell = setup_cells.from_repository(None).source.replace('LIBRARY = ""', 'LIBRARY = "./absent"')
+    cell = handouts.from_repository(None).source.replace('LIBRARY = ""', 'LIBRARY = "./absent"')
     assert "Could not install ./absent. pip reported:\nERROR" in without_packages(cell, tmp_path)
 
 

@@ -9,9 +9,9 @@ import pytest
 from processes import all_end, held, start  # noqa: F401
 from tiny_books import cli, make_book, snapshot, write
 
-from circuitbook import InputWarning, folders, locks
-from circuitbook.publishing import cache, execution, recordings, site
-from circuitbook.publishing.sources import Book
+from circuitbook import InputWarning, folders
+from circuitbook.book import cache, execution, record, site
+from circuitbook.book.sources import Book
 from circuitbook.storage import write_atomically
 
 
@@ -23,7 +23,7 @@ def test_results_that_arrive_together_are_all_kept_and_never_mixed(tmp_path):
     out, names, together = tmp_path / "out", ("results.json", "a.csv", "figures/b.svg"), threading.Barrier(4)
 
     def command(number):
-        with locks.scratch(out) as made:
+        with folders.scratch(out) as made:
             for name in names:
                 write(made / name, str(number))
             together.wait(60)
@@ -38,7 +38,7 @@ def test_results_that_arrive_together_are_all_kept_and_never_mixed(tmp_path):
 
 def test_a_lock_that_is_removed_after_each_use_still_admits_one_at_a_time(tmp_path):
     def add_one(_):
-        with locks.locked(tmp_path):
+        with folders.locked(tmp_path):
             write(count, str(int(count.read_text()) + 1))
 
     count = write(tmp_path / "count", "0")
@@ -56,14 +56,15 @@ def test_a_run_spares_a_living_commands_scratch_and_clears_a_killed_ones(start, 
     kernel = held.kernel(first)
     living = hidden(out)
     assert len(living) > len(mine)
-    with locks.scratch(out):
+    with folders.scratch(out):
         pass
     assert hidden(out) == living
 
     first.kill()
     kernel.kill()
-    all_end([first, kernel])
-    write(out / locks.LOCK, "")  # as if it had died with the folder locked
+    first.wait()  # a zombie's other threads may still hold its locks
+    all_end([kernel])
+    write(out / folders.LOCK, "")  # as if it had died with the folder locked
     assert cli(tmp_path, *arguments).status == 0
     assert hidden(out) == sorted([*mine, folders.MANIFEST])
 
@@ -92,10 +93,10 @@ def test_a_recording_that_appears_during_the_run_is_not_overwritten(tmp_path, mo
         return execution.read_notebook(notebook.path)
 
     book, theirs = Book(make_book(tmp_path)), tmp_path / "book/results/big.json"
-    monkeypatch.setattr(execution, "execute", execute)
-    monkeypatch.setattr(recordings, "_hardware", str)
+    monkeypatch.setattr(record, "execute", execute)
+    monkeypatch.setattr(record, "describe_hardware", str)
     with pytest.warns(InputWarning, match="kept as big-2"):
-        ours = recordings.record_run(book, book.contents[0], {"n": 7}, "big", replace=replace)
+        ours = record.record_run(book, book.contents[0], {"n": 7}, "big", replace=replace)
     assert (theirs.read_text(), json.loads(ours.read_bytes())["parameters"]["n"]) == (
         "the other command's",
         7,

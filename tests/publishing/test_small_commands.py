@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from tiny_books import PROJECT, cli, make_book, snapshot, write, write_notebook
 
-from circuitbook.publishing.sources import Book, find_book
+from circuitbook.book.sources import Book, find_book
 
 
 def python(folder, *arguments, **variables):
@@ -58,7 +58,7 @@ def test_the_wheel_carries_the_book(tmp_path):
     (wheel,) = WheelBuilder(str(PROJECT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(installed := tmp_path / "installed")
-    assert (installed / "circuitbook/publishing/report.html.j2").is_file()
+    assert (installed / "circuitbook/book/report.html.j2").is_file()
     write_notebook(installed / "circuitbook/_book", "only_in_the_wheel")
 
     done = python(tmp_path, "-m", "circuitbook", "new", "mine", PYTHONPATH=str(installed))

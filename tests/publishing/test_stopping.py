@@ -12,9 +12,9 @@ import pytest
 from processes import all_end, held, start  # noqa: F401
 from tiny_books import cli, make_book, snapshot, write
 
-from circuitbook import InputError, locks
-from circuitbook.publishing import cache, downloads, execution, stored
-from circuitbook.publishing.sources import Notebook
+from circuitbook import InputError, folders
+from circuitbook.book import cache, downloads, execution, stored
+from circuitbook.book.sources import Notebook
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses the signals and limits of POSIX")
 RUN = ("run", "part/demo", "--out", "out")
@@ -64,7 +64,7 @@ def test_every_command_on_a_full_disk(tmp_path, monkeypatch, command):
         execution, "_run", lambda notebook, *_: (execution.read_notebook(notebook.path), False)
     )
     monkeypatch.setattr(execution, "explain", lambda *_: None)
-    monkeypatch.setattr("circuitbook.publishing.recordings._hardware", str)
+    monkeypatch.setattr("circuitbook.book.record.describe_hardware", str)
     for owner, name in [(Path, "write_bytes"), (shutil, "copyfile"), (downloads, "hf_hub_download")]:
         monkeypatch.setattr(owner, name, full)
     outcome = cli(tmp_path, *command.split())
@@ -81,7 +81,7 @@ def test_a_disk_with_no_room_even_for_a_temporary_file(tmp_path):
 
 
 def test_any_writer_that_fills_a_scratch_folder_names_the_users_folder(tmp_path):
-    with pytest.raises(InputError) as error, locks.scratch(tmp_path):
+    with pytest.raises(InputError) as error, folders.scratch(tmp_path):
         full()  # as matplotlib does in a discovery's folder
     assert str(error.value).startswith(f"Cannot write {tmp_path}: No space")
     assert list(tmp_path.iterdir()) == []

@@ -7,16 +7,16 @@ import nbformat
 import pytest
 from tiny_books import cli, make_book, write, write_notebook
 
-from circuitbook.publishing import cache, stored
-from circuitbook.publishing.failures import RunError
-from circuitbook.publishing.sources import Book
+from circuitbook.book import cache, stored
+from circuitbook.book.failures import RunError
+from circuitbook.book.sources import Book
 
 NOISY = """\
 import os, sys, warnings
 from tqdm import tqdm
 warnings.warn("careful")
 for _ in tqdm(range(3)):
-    print(os.environ["CIRCUITBOOK_STATIC"], os.getcwd(), sys.executable)"""
+    print(os.getcwd(), sys.executable)"""
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def test_stored_outputs_hold_nothing_of_this_machine_or_moment(refreshed):
     text = (refreshed / "notebooks/part/demo.ipynb").read_text("utf-8")
     outputs = {output.name: output.text for output in nbformat.reads(text, 4).cells[2].outputs}
     assert outputs["stderr"] == "UserWarning: careful\n"
-    assert outputs["stdout"].startswith("../../_static <book>") and "<python>" in outputs["stdout"]
+    assert outputs["stdout"].startswith("<book>") and "<python>" in outputs["stdout"]
     assert not [word for word in (refreshed.name, "papermill", "iopub") if word in text]
 
 

@@ -10,8 +10,8 @@ import filelock
 import pytest
 from tiny_books import PARAMETERS, cli, make_book, read_rows, snapshot, write, write_notebook
 
-from circuitbook.publishing import inputs, jobs
-from circuitbook.publishing.sweeps import cluster, parcels
+from circuitbook.book import inputs, jobs
+from circuitbook.book.sweeps import archives, cluster
 
 
 @pytest.fixture
@@ -144,12 +144,12 @@ def test_named_files_travel_and_those_outside_the_current_folder_get_new_paths(t
     monkeypatch.chdir(write(tmp_path / "here/in/a.csv", "inside").parents[1])
     full = str(write(tmp_path / "a.csv", "outside"))
     given = {"prompts": ["ioi", "in/a.csv", "../a.csv", full], "model": "in", "n": 3}
-    values, packed = parcels.files(given)
+    values, packed = archives.files(given)
     archive = zipfile.ZipFile(io.BytesIO(packed))
     assert [archive.read(f"work/{name}") for name in values["prompts"][1:]] == [b"inside", *[b"outside"] * 2]
     assert not [name for name in values["prompts"] if ".." in name or name == full]
     assert (values["prompts"][:2], values["model"], values["n"]) == (["ioi", "in/a.csv"], "in", 3)
-    assert parcels.folders(given) == ["in"]
+    assert archives.folders(given) == ["in"]
 
 
 @pytest.mark.parametrize(

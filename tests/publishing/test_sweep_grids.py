@@ -1,8 +1,8 @@
 import pytest
 from tiny_books import cli, make_book, write
 
-from circuitbook.publishing.sources import Book
-from circuitbook.publishing.sweeps import grids
+from circuitbook.book.sources import Book
+from circuitbook.book.sweeps import grids
 
 pytestmark = pytest.mark.filterwarnings("ignore::circuitbook.InputWarning")  # test_odd_inputs.py has them
 

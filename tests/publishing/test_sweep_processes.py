@@ -12,7 +12,7 @@ import pytest
 from processes import all_end, held, start, until  # noqa: F401
 from tiny_books import cli, make_book, read_rows, write
 
-from circuitbook.publishing.sweeps import cluster
+from circuitbook.book.sweeps import cluster
 
 # ruff: noqa: F811
 

@@ -1,18 +1,21 @@
 """The project's own book, as it is committed."""
 
 import ast
+import inspect
+import pkgutil
 import re
 
 import pytest
 from tiny_books import PROJECT
 
 from circuitbook import InputError
-from circuitbook.publishing import load_recording, settings, setup_cells
-from circuitbook.publishing.markup import tagged
-from circuitbook.publishing.pages import reading
-from circuitbook.publishing.repository import repository_of
-from circuitbook.publishing.sources import Book
-from circuitbook.publishing.sweeps import grids
+from circuitbook.book import handouts, parameter_files
+from circuitbook.book.configuration import repository_of
+from circuitbook.book.notebook_files import tagged
+from circuitbook.book.pages import quoting
+from circuitbook.book.sources import Book
+from circuitbook.book.sweeps import grids
+from circuitbook.publishing import load_recording
 
 # speed.json comes from `make bench`, not from a notebook.
 RECORDINGS = {file.stem for file in (PROJECT / "book" / "results").glob("*.json")} - {"speed"}
@@ -35,7 +38,7 @@ def test_the_books_recordings_come_from_committed_code_and_keep_their_verdicts(n
 def test_the_books_parameter_files_and_grids_fit_its_notebooks(file):
     book = Book(PROJECT)
     if not file.stem.endswith("_grid"):
-        assert any(settings.for_book(book, str(file)).values())
+        assert any(parameter_files.for_book(book, str(file)).values())
         return
     # A grid does not name its notebook, but its own name starts with the notebook's part.
     part = [nb for name, nb in book.notebooks.items() if file.stem.startswith(f"{name.partition('/')[0]}_")]
@@ -53,9 +56,9 @@ def test_the_books_stored_outputs_belong_to_its_code():
 
 
 def test_every_notebook_has_a_question_and_installs_the_library():
-    setup = setup_cells.from_repository(repository_of(Book(PROJECT)))
+    setup = handouts.from_repository(repository_of(Book(PROJECT)))
     for notebook in Book(PROJECT).contents:  # Colab opens these very files
-        assert reading.question(notebook).endswith("?"), notebook.name
+        assert quoting.question(notebook).endswith("?"), notebook.name
         second = notebook.content["cells"][1]
         found = ("".join(second["source"]), second["metadata"])
         assert found == (setup.source, setup.metadata), "Run `circuitbook refresh --setup`."
@@ -66,7 +69,7 @@ def test_pages_and_slides_quote_figures_that_the_stored_notebooks_show():
     text = "\n".join(page.read_text("utf-8") for page in (PROJECT / "book").rglob("*.md"))
     quoted = re.findall(r"\{book-figure\} (\S+) (\S+)", text)
     assert quoted
-    assert [(nb, name) for nb, name in quoted if not reading.figure(book.notebook(nb), name)] == []
+    assert [(nb, name) for nb, name in quoted if not quoting.figure(book.notebook(nb), name)] == []
 
 
 @pytest.mark.parametrize("notebook", Book(PROJECT).contents, ids=lambda notebook: notebook.name)
@@ -78,7 +81,7 @@ def test_a_notebook_has_what_a_student_needs(notebook):
     assert any(tagged(cell, "diagram") for cell in cells)
     assert any(output.get("metadata", {}).get("circuitbook", {}).get("finding") for output in outputs)
     assert prose.count("<summary>Hint") >= len(re.findall(r"\((?:easy|medium|hard), \d+ minutes\)", prose))
-    assert all(row["question"].endswith("?") for row in reading.claims(notebook))
+    assert all(row["question"].endswith("?") for row in quoting.claims(notebook))
 
 
 @pytest.mark.parametrize("notebook", Book(PROJECT).contents, ids=lambda notebook: notebook.name)
@@ -104,3 +107,30 @@ def test_no_cell_that_students_keep_needs_a_name_from_a_solution():
         kept = [cell for cell in code if "solution" not in cell["metadata"].get("tags", [])]
         lost = names(code, ast.Store) - names(kept, ast.Store)
         assert lost & names(kept, ast.Load) == set(), notebook.name
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "foundations/edge_attribution",
+        "peap/why_position_matters",
+        "peap/faithfulness",
+        "fingerprints/reading",
+        "circus/attribution_graphs",
+        "circus/consensus",
+        "aliasing/training",
+    ],
+)
+def test_a_methods_notebook_shows_the_source_as_it_is_now(name):
+    cells = Book(PROJECT).notebook(name).content["cells"]
+    shown = [
+        (function, "".join(output["data"]["text/markdown"]))
+        for cell in cells
+        for output in cell.get("outputs", [])
+        for function in output.get("metadata", {}).get("circuitbook", {}).get("source", [])
+    ]
+    assert shown
+    for function, text in shown:
+        source = inspect.getsource(pkgutil.resolve_name(f"circuitbook.{function}"))
+        assert source in text, f"Run `circuitbook refresh {name}`."
+        assert max(map(len, source.splitlines())) <= 84, f"{function} is too wide for the page."

@@ -10,7 +10,7 @@ from nbformat.v4 import new_code_cell
 from papermill.cli import papermill as command
 from tiny_books import PROJECT
 
-from circuitbook.publishing.sources import Book
+from circuitbook.book.sources import Book
 
 NOTEBOOKS = list(Book(PROJECT).notebooks.values())
 CALL = "page.convert_parameters(globals())"

@@ -1,6 +1,5 @@
 import math
 from itertools import combinations
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -8,6 +7,7 @@ from drawn_circuits import DrawnCircuit, DrawnTask, crowded
 
 from browser import chromium, phone, tab  # noqa: F401
 from circuitbook import InputError, views
+from circuitbook.circuits.origin import Origin
 
 # ruff: noqa: F811
 
@@ -342,7 +342,7 @@ def test_row_labels_stay_in_sight_while_the_plot_scrolls(show, tab):
 
 @pytest.mark.parametrize(("reading", "signed"), [("traced", False), ("literal", True), ("connected", True)])
 def test_scores_without_a_sign_are_not_said_to_help(show, reading, signed):
-    origin = SimpleNamespace(method="fingerprint", variant=f"{reading} reading, answer target")
+    origin = Origin.model_construct(method="fingerprint", variant=f"{reading} reading, answer target")
     page = show(views.circuit(DrawnCircuit({"input->m0": 1.0, "m0->logits": 2.0}, origin=origin)))
     legend = " ".join(page.locator(".legend text").all_text_contents())
     assert ("helps" in legend, "±" in legend, "no sign" in legend) == (signed, signed, not signed)

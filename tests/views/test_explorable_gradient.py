@@ -68,7 +68,7 @@ def test_the_keyboard_slides_an_edge_part_of_the_way(tab, tmp_path, gpt2, exampl
     assert page.get_by_role("slider").get_attribute("aria-valuetext") == "40% clean, 60% patched"
 
     # The first MLP's norm reads the stream, so a hook on it moves the edge input->m0 and no other.
-    pair, module = example.pairs[0], gpt2._module
+    pair, module = example.pairs[0], gpt2.module
     clean, twin = (torch.tensor([ids], device=gpt2.device) for ids in pair[:2])
 
     @torch.no_grad()

@@ -89,7 +89,7 @@ def test_taps_and_keys_cost_the_lead_what_ablate_says(phone, gpt2, gpt2_words, p
 
 def without(gpt2, prompts, heads):
     """What goes into each head's output matrix and into the last norm, with these heads ablated by hooks."""
-    body, gathered, final = gpt2._module.transformer, {}, []
+    body, gathered, final = gpt2.module.transformer, {}, []
 
     def swap(projection, inputs):
         z = inputs[0][:, -1].unflatten(-1, (gpt2.n_heads, -1))
@@ -122,7 +122,7 @@ def test_the_backups_step_in_as_they_do_in_pytorch(tab, gpt2, prompts, tmp_path)
     switch(page, "Name movers").click()
 
     gathered, final = without(gpt2, prompts, heads["Name movers"])
-    body, unembedding = gpt2._module.transformer, gpt2._module.lm_head.weight
+    body, unembedding = gpt2.module.transformer, gpt2.module.lm_head.weight
     answer, distractor = ids(gpt2, prompts["answer"]), ids(gpt2, prompts["distractor"])
     chances = (body.ln_f(final) @ unembedding.T).softmax(-1)
     means = [float(chances.gather(1, name).mean()) for name in (answer, distractor)]

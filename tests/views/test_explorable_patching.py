@@ -9,7 +9,7 @@ from explorable_pages import MARKUP, number, open_stored
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from browser import chromium, phone, tab  # noqa: F401
-from circuitbook.views.explorables.patching import MOST_COLUMNS, Run, patch_it_yourself
+from circuitbook.views.explorables.patch_map import MOST_COLUMNS, Run, patch_it_yourself
 
 # ruff: noqa: F811
 

@@ -6,7 +6,7 @@ from explorable_pages import NOTEBOOKS, WITH_EXPLORABLES, stored_output
 from nbformat import v4
 
 from browser import chromium, phone  # noqa: F401
-from circuitbook.publishing import report
+from circuitbook.book import runs
 
 # ruff: noqa: F811
 
@@ -32,7 +32,7 @@ def test_it_is_small_and_a_finding_follows_it(notebook):
 def test_it_works_offline_in_a_report_on_a_phone(notebook, phone, tmp_path):
     output = v4.new_output("display_data", {"text/html": stored_output(notebook)})
     shown_alone = v4.new_notebook(cells=[v4.new_code_cell(outputs=[output])])
-    (tmp_path / "page.html").write_text(report.render(shown_alone, notebook), "utf-8")
+    (tmp_path / "page.html").write_text(runs.render(shown_alone, notebook), "utf-8")
     (tmp_path / "other.html").write_text("Another page")
     page = phone.open(tmp_path / "page.html")
     frame = page.frames[1]

@@ -6,7 +6,6 @@ import sys
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,6 +16,7 @@ from PIL import Image
 import circuitbook as cb
 from browser import chromium, tab  # noqa: F401
 from circuitbook import InputError, views
+from circuitbook.circuits.origin import Origin
 from circuitbook.errors import InputWarning
 
 # ruff: noqa: F811
@@ -102,7 +102,7 @@ def test_strokes_show_size_sign_and_channel_and_the_legend_explains_them():
 
 
 def test_scores_that_are_unsigned_or_missing_are_not_overstated():
-    origin = SimpleNamespace(method="fingerprint", variant=None)
+    origin = Origin.model_construct(method="fingerprint", variant=None)
     assert "score 2" in drawn(views.circuit(DrawnCircuit({"m0->logits": 2.0}, origin=origin))).itertext()
     unscored = DrawnCircuit({"input->m0": math.nan, "m0->logits": math.nan})
     text = "|".join(drawn(views.circuit(unscored, edges=1)).itertext())

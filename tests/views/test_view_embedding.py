@@ -36,8 +36,7 @@ def assert_draws(tab):
     assert (tab.errors, tab.requests) == ([], [])
 
 
-def test_a_stored_attention_view_needs_no_static_folder(tab, tmp_path, monkeypatch):
-    monkeypatch.setenv("CIRCUITBOOK_STATIC", "../../_static")
+def test_a_stored_attention_view_needs_no_static_folder(tab, tmp_path):
     output = attention()._repr_html_()
     assert len(output) < 40_000
     page = open_output(tab, tmp_path, output)
@@ -61,16 +60,11 @@ def test_an_old_output_needs_no_static_folder_once_it_is_inlined(tab, tmp_path):
     assert_draws(tab)
 
 
-def test_a_library_is_linked_in_a_stored_output_and_inlined_elsewhere(monkeypatch, tmp_path):
+def test_a_view_holds_a_copy_of_its_libraries(tmp_path):
     view = replace(attention(), libraries=tuple(static_files()))
-    monkeypatch.delenv("CIRCUITBOOK_STATIC", raising=False)
-    live = view._repr_html_()
-    monkeypatch.setenv("CIRCUITBOOK_STATIC", "../../_static/")
-    stored = view._repr_html_()
-    assert '"../../_static/circuitsvis.js"' in stored
-    assert inline_static(stored) == live
-    assert inline_static(live) == live
-    assert "_static/" not in view.save(tmp_path / "view.html").read_text("utf-8")
+    script = static_files()["circuitsvis.js"].read_text("utf-8")
+    assert script[:200] in view.save(tmp_path / "view.html").read_text("utf-8")
+    assert len(view._repr_html_()) > len(script)
 
 
 def test_inlining_leaves_everything_else_alone():

@@ -9,8 +9,8 @@ from jaxtyping import Float
 from scipy import stats
 from torch import Tensor
 
-from circuitbook.aliasing.documents import Documents, Tokens
-from circuitbook.aliasing.model import Transformer
+from circuitbook.aliasing.language import Documents, Tokens
+from circuitbook.aliasing.transformer import Transformer
 from circuitbook.errors import InputError
 
 COPY_GATE, ANSWER_GATE = 0.95, 0.99

@@ -4,15 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuitbook.aliasing import checks
-from circuitbook.aliasing.model import Transformer
+from circuitbook.aliasing.fields import Amount, Count, Positive, Rate, Share, Switch, check_fields
+from circuitbook.aliasing.transformer import Transformer
 
-SCHEDULES = ("trapezoid", "cosine", "constant")
 BETAS = (0.9, 0.95)
 MOMENTUM = 0.9
 
@@ -36,28 +36,23 @@ class Recipe:
         snapshot_every: The steps between the copies of the weights that the run keeps; 0 for none.
     """
 
-    steps: int = 1000
-    batch_size: int = 32
-    schedule: str = "trapezoid"
-    warmup: int = 30
-    learning_rate: float = 0.02
-    weight_decay: float = 0.01
-    muon_rate: float = 0.012
-    clip: float = 0.0
-    loss_on: str = "values"
-    answer_weight: float = 1.5
-    bfloat16: bool = False
-    probe_every: int = 50
-    probe_documents: int = 400
-    snapshot_every: int = 50
+    steps: Positive = 1000
+    batch_size: Positive = 32
+    schedule: Literal["trapezoid", "cosine", "constant"] = "trapezoid"
+    warmup: Count = 30
+    learning_rate: Rate = 0.02
+    weight_decay: Share = 0.01
+    muon_rate: Rate = 0.012
+    clip: Amount = 0.0
+    loss_on: Literal["values", "all"] = "values"
+    answer_weight: Amount = 1.5
+    bfloat16: Switch = False
+    probe_every: Positive = 50
+    probe_documents: Positive = 400
+    snapshot_every: Count = 50
 
     def __post_init__(self) -> None:
-        checks.whole_numbers(self, steps=1, batch_size=1, warmup=0)
-        checks.whole_numbers(self, probe_every=1, probe_documents=1, snapshot_every=0)
-        checks.real_numbers(self, learning_rate=1e30, weight_decay=1, muon_rate=1e30, clip=math.inf)
-        checks.real_numbers(self, answer_weight=math.inf)
-        checks.choices(self, schedule=SCHEDULES, loss_on=("values", "all"))
-        checks.switches(self, "bfloat16")
+        check_fields(self)
 
     def rate(self, step: int) -> float:
         """The share of the full learning rate at a step, counted from 1."""

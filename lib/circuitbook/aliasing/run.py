@@ -1,24 +1,32 @@
-"""A training run: its curves, its weights, and what they amount to."""
+"""A training run: its curves and its weights, and the safetensors file that is also its checkpoint."""
 
+import hashlib
+import json
 import math
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import safetensors.torch
 import torch
+from pydantic import TypeAdapter
+from safetensors import SafetensorError
 from torch import Tensor
+from torch.optim import Optimizer
 
 from circuitbook.aliasing import curves
-from circuitbook.aliasing.documents import Documents
-from circuitbook.aliasing.model import Transformer
+from circuitbook.aliasing.language import Documents
 from circuitbook.aliasing.readout import read
 from circuitbook.aliasing.setting import Setting
+from circuitbook.aliasing.transformer import Transformer
 from circuitbook.errors import InputError
 from circuitbook.models.hardware import choose_device
-from circuitbook.storage import PathLike
+from circuitbook.storage import PathLike, expanded, read_bytes, write_atomically
 
 Tensors = dict[str, Tensor]
+FORMAT, FORMAT_VERSION = "circuitbook.aliasing", 1
 CURVE = ["loss", "answer_loss", "accuracy"]
 _GATED = ["sign_fraction", "p_value", "ties", "median_delta", "median_size"]
 
@@ -45,8 +53,9 @@ class Run:
     curve: pd.DataFrame
     probes: pd.DataFrame
     diverged_at: int | None
-    _weights: dict[int, Tensors] = field(default_factory=dict)  # by step
-    _optimisers: Tensors = field(default_factory=dict)
+    # The engine's own
+    weights_by_step: dict[int, Tensors] = field(default_factory=dict)
+    optimiser_state: Tensors = field(default_factory=dict)
 
     @property
     def step(self) -> int:
@@ -56,7 +65,7 @@ class Run:
     @property
     def snapshots(self) -> list[int]:
         """The steps at which `model` has the weights."""
-        return sorted(self._weights)
+        return sorted(self.weights_by_step)
 
     @property
     def status(self) -> str:
@@ -91,7 +100,7 @@ class Run:
                 "with another `snapshot_every`."
             )
         model = Transformer(self.setting.architecture, len(self.setting.language.vocabulary))
-        model.load_state_dict(self._weights[step])
+        model.load_state_dict(self.weights_by_step[step])
         return model.to(choose_device(device))
 
     def summary(self, *, device: str | torch.device | None = "cpu") -> dict[str, Any]:
@@ -121,9 +130,113 @@ class Run:
 
     def save(self, path: PathLike) -> Path:
         """Write the run as safetensors, for `load_run`."""
-        from circuitbook.aliasing.files import save_run
-
-        return save_run(self, path)
+        return _save(self, path)
 
     def __repr__(self) -> str:
         return f"Run(seed {self.seed}, {self.step:,} of {self.setting.recipe.steps:,} steps, {self.status})"
+
+
+def weights_of(model: Transformer) -> Tensors:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
+
+
+def state_of(optimisers: list[Optimizer]) -> Tensors:
+    return {
+        f"{index}.{parameter}.{name}": tensor.to("cpu", copy=True)
+        for index, optimiser in enumerate(optimisers)
+        for parameter, state in optimiser.state_dict()["state"].items()
+        for name, tensor in state.items()
+    }
+
+
+def resume(path: Path, setting: Setting, seed: int, model: Transformer, optimisers: list[Optimizer]) -> Run:
+    """Read a checkpoint, and put the model and the optimisers back as they were."""
+    run = load_run(path)
+    if (run.setting, run.seed) != (setting, seed):
+        raise InputError(f"{path} has this run's name but holds another. Move it away.")
+    model.load_state_dict(run.weights_by_step[run.step])
+    states = [optimiser.state_dict() for optimiser in optimisers]
+    for key, tensor in run.optimiser_state.items():
+        optimiser, parameter, name = key.split(".")
+        states[int(optimiser)]["state"].setdefault(int(parameter), {})[name] = tensor.clone()
+    for each, state in zip(optimisers, states, strict=True):
+        each.load_state_dict(state)
+    return run
+
+
+def checkpoint_name(setting: Setting, seed: int) -> str:
+    """A name of its own for each run, so that a whole sweep can share one folder."""
+    digest = hashlib.sha256(json.dumps(asdict(setting), sort_keys=True).encode()).hexdigest()
+    return f"{digest[:12]}-seed{seed}.safetensors"
+
+
+def _save(run: Run, path: PathLike) -> Path:
+    tensors = {f"optimiser/{name}": tensor for name, tensor in run.optimiser_state.items()}
+    for step, weights in run.weights_by_step.items():
+        tensors |= {f"weights/{step}/{name}": tensor for name, tensor in weights.items()}
+    for kind, frame in (("curve", run.curve), ("probes", run.probes.reset_index())):
+        tensors |= {f"{kind}/{name}": torch.tensor(frame[name].to_numpy()) for name in frame}
+    header = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "setting": asdict(run.setting),
+        "seed": run.seed,
+        "diverged_at": run.diverged_at,
+        "probes": list(run.probes),
+    }
+    header["sha256"] = _digest(header, tensors)
+    content = safetensors.torch.save(tensors, {"circuitbook": json.dumps(header)})
+    return write_atomically(path, content, kind=".safetensors")
+
+
+def load_run(path: PathLike) -> Run:
+    """Read a checkpoint, or what `Run.save` wrote."""
+    content = read_bytes(path)
+    try:
+        tensors = safetensors.torch.load(content)
+        with safetensors.safe_open(expanded(path), "pt") as file:
+            header = json.loads((file.metadata() or {}).get("circuitbook", "{}"))
+        return _rebuild(header, tensors)
+    except InputError as error:
+        raise InputError(f"Cannot load {path}: {error}") from None
+    except (ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise InputError(
+            f"Cannot load {path}: it is cut off, damaged or not a training run ({error}). "
+            "Copy it again, or move it away to train afresh."
+        ) from None
+
+
+def _rebuild(header: Any, tensors: Tensors) -> Run:
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise InputError("it is not a training run. Give a file that aliasing.train or Run.save wrote.")
+    if header["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"its format version, {header['format_version']}, is newer than this Circuitbook reads "
+            f"({FORMAT_VERSION}). Upgrade Circuitbook."
+        )
+    if header.pop("sha256") != _digest(header, tensors):
+        raise ValueError("its checksum does not match")
+    folders: dict[str, Tensors] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        folder, _, name = key.rpartition("/")
+        folders[folder][name] = tensor
+    curve = pd.DataFrame({name: folders["curve"][name].numpy() for name in CURVE})
+    probes = pd.DataFrame({name: folders["probes"][name].numpy() for name in ["step", *header["probes"]]})
+    return Run(
+        TypeAdapter(Setting).validate_python(header["setting"]),
+        header["seed"],
+        curve.set_axis(pd.RangeIndex(1, len(curve) + 1, name="step")),
+        probes.set_index("step"),
+        header["diverged_at"],
+        {int(name.split("/")[1]): each for name, each in folders.items() if name.startswith("weights/")},
+        folders["optimiser"],
+    )
+
+
+def _digest(header: dict[str, Any], tensors: Tensors) -> str:
+    """A damaged weight would otherwise resume, silently, to another result."""
+    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].numpy().tobytes())
+    return digest.hexdigest()

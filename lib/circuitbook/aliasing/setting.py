@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from circuitbook.aliasing.language import Language
-from circuitbook.aliasing.model import Architecture
 from circuitbook.aliasing.recipe import Recipe
+from circuitbook.aliasing.transformer import Architecture
 from circuitbook.errors import unknown
 
 

@@ -1,1 +1,1 @@
-"""Scoring edges: one core, the methods built on it, and exact patching to check them."""
+"""Scoring edges. Each method has a file: `peap.py` and `fingerprint.py`."""

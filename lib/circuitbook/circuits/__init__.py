@@ -1,1 +1,1 @@
-"""The graph of edges, scores over it, and circuits: choosing, running, judging and storing them."""
+"""The graph of edges, scores over it, and the circuits that are cut from them."""

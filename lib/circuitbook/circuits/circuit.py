@@ -14,14 +14,14 @@ from jaxtyping import Bool, Float, Int
 from pydantic import FiniteFloat
 from torch import Tensor
 
-from circuitbook.circuits import eap_ig, files, matching, names, selection
+from circuitbook.circuits import eap_ig, headers, matching, names, selection
 from circuitbook.circuits import nodes as node_sets
 from circuitbook.circuits.graph import Graph, graph_for
 from circuitbook.circuits.origin import UNKNOWN, Origin, check_same_edges, fit_task, origin_of
 from circuitbook.errors import InputError, unknown, warn, whole_number
 from circuitbook.models.model import Model
-from circuitbook.schema.spans import START
 from circuitbook.storage import PathLike, read_bytes, write_atomically
+from circuitbook.tasks.spans import START
 from circuitbook.tasks.task import Task, check_pairing
 
 FORMATS = ("circuitbook", "eap-ig")
@@ -43,8 +43,9 @@ class Circuit:
     graph: Graph
     origin: Origin
     rule: Mapping[str, Any]
-    _indices: Int[Tensor, " edge"]
-    _scores: Float[Tensor, " graph_edge"]  # NaN where there is none
+    # The engine's own
+    indices: Int[Tensor, " edge"]
+    edge_scores: Float[Tensor, " graph_edge"]  # NaN where there is none
 
     @classmethod
     def from_edges(cls, model: Model, task: Task, edges: Iterable[str]) -> "Circuit":
@@ -85,15 +86,15 @@ class Circuit:
     @property
     def nodes(self) -> list[str]:
         """The heads and MLPs that write along some edge, from the first layer up: `a9.h9`, or `a9.h9@to`."""
-        return node_sets.describe(self.graph, node_sets.writers(self.graph, self._indices))
+        return node_sets.describe(self.graph, node_sets.writers(self.graph, self.indices))
 
     @cached_property
     def size(self) -> float:
         """Token-level edges, averaged over the prompts that the circuit was found on."""
-        return selection.size(self.graph, self._indices)
+        return selection.size(self.graph, self.indices)
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self.indices)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Circuit) and self._identity == other._identity
@@ -104,7 +105,7 @@ class Circuit:
     @cached_property
     def _identity(self) -> tuple[Any, ...]:
         graph = self.graph
-        edges = self._indices.sort().values.numpy().tobytes()
+        edges = self.indices.sort().values.numpy().tobytes()
         return graph.n_layers, graph.n_heads, graph.parallel, graph.spans, edges
 
     def __and__(self, other: "Circuit") -> "Circuit":
@@ -129,32 +130,22 @@ class Circuit:
                 f"Expected a circuit, not a {type(other).__name__}. To take nodes out, use circuit.without."
             )
         check_same_edges((self.origin, self.graph), (other.origin, other.graph))
-        return other._moved(self.graph, matching.edge_map(other.graph, self.graph))
-
-    def _moved(self, graph: Graph, places: Int[Tensor, " graph_edge"] | None) -> "Circuit":
-        if places is None:
-            return replace(self, graph=graph)
-        scores = matching.moved_scores(self._scores, places)
-        return replace(self, graph=graph, _indices=places[self._indices].unique(), _scores=scores)
+        return carried_over(other, self.graph, matching.edge_map(other.graph, self.graph))
 
     def _combined(self, name: str, other: "Circuit", keep: Callable[[Tensor, Tensor], Tensor]) -> "Circuit":
         other = self._counterpart(other)
         rule = {"select": name, "of": [dict(self.rule), dict(other.rule)]}
-        scores = self._scores.where(~self._scores.isnan(), other._scores.to(self._scores))
+        scores = self.edge_scores.where(~self.edge_scores.isnan(), other.edge_scores.to(self.edge_scores))
         return replace(
-            self, rule=rule, _indices=keep(self._mask, other._mask).nonzero()[:, 0], _scores=scores
+            self, rule=rule, indices=keep(_mask(self), _mask(other)).nonzero()[:, 0], edge_scores=scores
         )
-
-    @property
-    def _mask(self) -> Bool[Tensor, " graph_edge"]:
-        return torch.zeros(len(self.graph), dtype=torch.bool).index_fill_(0, self._indices, True)
 
     def without(self, nodes: Iterable[str]) -> "Circuit":
         """Without the edges into and out of these nodes: `a9.h9` everywhere, or `a9.h9@to` at one span."""
         listed = node_sets.as_list(nodes)
-        indices = node_sets.without(self.graph, self._indices, node_sets.locate(self.graph, listed))
+        indices = node_sets.without(self.graph, self.indices, node_sets.locate(self.graph, listed))
         return replace(
-            self, rule={"select": "without", "nodes": listed, "of": dict(self.rule)}, _indices=indices
+            self, rule={"select": "without", "nodes": listed, "of": dict(self.rule)}, indices=indices
         )
 
     def prune(self) -> "Circuit":
@@ -162,13 +153,13 @@ class Circuit:
 
         It runs the same under the strict runner, with the kind of reference that it was found with.
         """
-        indices = selection.prune(self.graph, self._indices, self.origin.reference)
-        return replace(self, rule={**self.rule, "pruned": True}, _indices=indices)
+        indices = selection.prune(self.graph, self.indices, self.origin.reference)
+        return replace(self, rule={**self.rule, "pruned": True}, indices=indices)
 
     def complement(self) -> "Circuit":
         """Every other edge. Running it knocks this circuit out."""
-        outside = (~self._mask).nonzero()[:, 0]
-        return replace(self, rule={"select": "complement", "of": dict(self.rule)}, _indices=outside)
+        outside = (~_mask(self)).nonzero()[:, 0]
+        return replace(self, rule={"select": "complement", "of": dict(self.rule)}, indices=outside)
 
     def with_start_queries(self) -> "Circuit":
         """Also the query edge onto the start token, for each head output that a crossing edge enters.
@@ -177,10 +168,10 @@ class Circuit:
         """
         if not self.graph.has_start:
             return self
-        frame = names.describe(self.graph, self._indices[self._indices >= self.graph.n_within])
+        frame = names.describe(self.graph, self.indices[self.indices >= self.graph.n_within])
         extra = names.locate(self.graph, frame["sender"] + f"<q>@{START}=>" + frame["target_span"])
-        indices = torch.cat([self._indices, extra]).unique()
-        return replace(self, rule={**self.rule, "start_queries": True}, _indices=indices)
+        indices = torch.cat([self.indices, extra]).unique()
+        return replace(self, rule={**self.rule, "start_queries": True}, indices=indices)
 
     def without_positions(self) -> "Circuit":
         """Each edge that this circuit holds in any span, at every position, scored by the sum over the spans.
@@ -190,9 +181,9 @@ class Circuit:
         if self.spans is None:
             return self
         graph, within = pooled(self.graph), self.graph.n_within
-        by_span = self._scores[:within].view(-1, len(graph))
+        by_span = self.edge_scores[:within].view(-1, len(graph))
         scores = by_span.nansum(0).masked_fill(by_span.isnan().all(0), torch.nan)
-        indices = (self._indices[self._indices < within] % len(graph)).unique()
+        indices = (self.indices[self.indices < within] % len(graph)).unique()
         return Circuit(graph, self.origin, {"select": "pooled", "of": dict(self.rule)}, indices, scores)
 
     def random_like(self, seed: int = 0) -> "Circuit":
@@ -221,11 +212,11 @@ class Circuit:
         A crossing edge has its head as the `sender`, so a sum by sender counts that head twice.
         `Scores.by_node` counts it once.
         """
-        indices = self._indices.sort().values
-        order = self._scores[indices].abs().nan_to_num(-1).argsort(descending=True, stable=True)
+        indices = self.indices.sort().values
+        order = self.edge_scores[indices].abs().nan_to_num(-1).argsort(descending=True, stable=True)
         indices = indices[order[: names.row_limit(limit)]]
         frame = names.describe(self.graph, indices)
-        frame.insert(1, "score", self._scores[indices].double().numpy())
+        frame.insert(1, "score", self.edge_scores[indices].double().numpy())
         return frame
 
     def save(self, path: PathLike, *, format: str = "circuitbook") -> Path:
@@ -233,11 +224,11 @@ class Circuit:
         if format not in FORMATS:
             raise unknown("format", format, FORMATS)
         if format == "eap-ig":
-            contents = eap_ig.Contents(self.graph, self.origin, self.rule, self._indices, self._scores)
+            contents = eap_ig.Contents(self.graph, self.origin, self.rule, self.indices, self.edge_scores)
             return write_atomically(path, eap_ig.write(contents), kind=".json")
         frame = self.to_frame()
         scores = [None if math.isnan(score) else score for score in frame["score"].tolist()]
-        content = files.header("circuit", self.origin, self.graph) | {
+        content = headers.header("circuit", self.origin, self.graph) | {
             "rule": dict(self.rule),
             "edges": dict(zip(frame["edge"].tolist(), scores, strict=True)),
         }
@@ -248,7 +239,7 @@ class Circuit:
         return f"Circuit({len(self):,} edges, size {self.size:,.0f}, {spans}, by {self.origin.method})"
 
 
-class _CircuitFile(files.Header):
+class _CircuitFile(headers.Header):
     rule: dict[str, Any]
     edges: dict[str, FiniteFloat | None]
 
@@ -262,8 +253,8 @@ def load_circuit(path: PathLike, *, model: Model | None = None, task: Task | Non
             for one of another model.
     """
     text = read_bytes(path)
-    with files.reading(path, "circuit"):
-        if text.startswith(files.PICKLE_STARTS):
+    with headers.reading(path, "circuit"):
+        if text.startswith(headers.PICKLE_STARTS):
             raise InputError(
                 "it is an archive or a pickle, such as EAP-IG's .pt, and opening a pickle can run code. "
                 "Export the circuit with Graph.to_json, and load that."
@@ -285,11 +276,11 @@ def load_circuit(path: PathLike, *, model: Model | None = None, task: Task | Non
 
 
 def _read(content: Any) -> Circuit:
-    stored = _CircuitFile.model_validate(files.check_kind(content, "circuit"))
+    stored = _CircuitFile.model_validate(headers.check_kind(content, "circuit"))
     indices, scores = names.locate(stored.graph, stored.edges), _unscored(stored.graph)
     known = [math.nan if score is None else score for score in stored.edges.values()]
     scores[indices] = torch.tensor(known, dtype=scores.dtype)
-    return Circuit(files.with_patterns(stored, scores), stored.origin, stored.rule, indices, scores)
+    return Circuit(headers.with_patterns(stored, scores), stored.origin, stored.rule, indices, scores)
 
 
 def pooled(graph: Graph) -> Graph:
@@ -300,5 +291,16 @@ def pooled(graph: Graph) -> Graph:
     )
 
 
+def _mask(circuit: Circuit) -> Bool[Tensor, " graph_edge"]:
+    return torch.zeros(len(circuit.graph), dtype=torch.bool).index_fill_(0, circuit.indices, True)
+
+
 def _unscored(graph: Graph) -> Float[Tensor, " graph_edge"]:
     return torch.full((len(graph),), torch.nan, dtype=torch.float64)
+
+
+def carried_over(circuit: Circuit, graph: Graph, places: Int[Tensor, " graph_edge"] | None) -> Circuit:
+    if places is None:
+        return replace(circuit, graph=graph)
+    scores = matching.moved_scores(circuit.edge_scores, places)
+    return replace(circuit, graph=graph, indices=places[circuit.indices].unique(), edge_scores=scores)

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from pydantic import BaseModel, FiniteFloat
 from torch import Tensor
 
-from circuitbook.circuits import files, names, selection
+from circuitbook.circuits import headers, names, selection
 from circuitbook.circuits.graph import Graph
 from circuitbook.circuits.origin import UNKNOWN, Origin
 from circuitbook.errors import InputError, warn
@@ -51,7 +51,7 @@ class _File(BaseModel):
     edges: dict[str, _Edge]
 
 
-class _Ours(files.Header):
+class _Ours(headers.Header):
     rule: dict[str, Any]
 
 
@@ -100,7 +100,7 @@ def read_scores(text: bytes) -> Contents:
 
 def _header(config: _Config, ours: Any) -> _Ours:
     if ours is not None:
-        header = _Ours.model_validate(files.check_kind(ours, "circuit"))
+        header = _Ours.model_validate(headers.check_kind(ours, "circuit"))
         if header.graph.spans is not None or _config(header.graph, header.origin) != config:
             raise ValueError(f"its cfg and its {OURS} entry describe different models")
         return header
@@ -148,7 +148,7 @@ def write(circuit: Contents) -> str:
     nodes = [*names.sender_names(graph), "logits"]
     content = {
         "cfg": _config(graph, origin).model_dump(),
-        OURS: files.header("circuit", origin, graph) | {"rule": dict(rule)},
+        OURS: headers.header("circuit", origin, graph) | {"rule": dict(rule)},
         "nodes": {name: {"in_graph": index in used} for index, name in enumerate(nodes)},
         "edges": {name: {"score": score, "in_graph": held} for name, score, held in zip(*edges, strict=True)},
     }

@@ -18,7 +18,7 @@ from circuitbook.errors import InputError
 from circuitbook.models.hardware import free_bytes
 from circuitbook.models.model import Model
 from circuitbook.schema.layouts import layout_of
-from circuitbook.schema.spans import Layout
+from circuitbook.tasks.spans import Layout
 from circuitbook.tasks.task import Task
 
 CHANNELS = ("q", "k", "v")
@@ -36,6 +36,17 @@ class Parts(NamedTuple):
     receiver: Int[Tensor, " edge"]
     source: Int[Tensor, " edge"]
     target: Int[Tensor, " edge"]
+
+
+class Receivers(NamedTuple):
+    """One layer's queries, keys and values, and then its MLP: how many senders each kind reads."""
+
+    heads_read: int
+    senders: int
+
+    def edges(self, table: Float[Tensor, "token receiver sender"]) -> list[Float[Tensor, "token edge"]]:
+        """The entries that are edges, in the graph's order."""
+        return [table[:, :-1, : self.heads_read].flatten(1), table[:, -1]]
 
 
 @dataclass(frozen=True)
@@ -105,6 +116,12 @@ class Graph:
             written += [self.head_sender(layer)] * 3 * self.n_heads + [self.mlp_reads(layer)]
         return torch.arange(self.n_senders) < torch.tensor([*written, self.n_senders])[:, None]
 
+    @property
+    def layers(self) -> list[Receivers]:
+        """Each layer's receivers, and then the logits, which read as an MLP with no heads before it would."""
+        layers = [Receivers(self.head_sender(n), self.mlp_reads(n)) for n in range(self.n_layers)]
+        return [*layers, Receivers(0, self.n_senders)]
+
     @cached_property
     def connections(self) -> Int[Tensor, "edge 2"]:
         """The receiver and sender of each edge in one span."""
@@ -166,7 +183,7 @@ class Graph:
 
 
 def graph_for(model: Model, task: Task, *, positional: bool) -> Graph:
-    counts = torch.tensor(task._schema.counts, dtype=torch.float64)
+    counts = torch.tensor(task.schema.counts, dtype=torch.float64)
     if positional:
         _check_fits(model, len(task.spans))
     else:
@@ -181,7 +198,7 @@ def graph_for(model: Model, task: Task, *, positional: bool) -> Graph:
         span_tokens=tuple(counts.mean(0).tolist()),
         span_pairs=tuple(map(tuple, (pairs / len(counts)).tolist())),
         layout=layout_of(task) if positional else None,
-        parallel=model._weights.parallel,
+        parallel=model.weights.parallel,
     )
 
 

@@ -11,7 +11,7 @@ from circuitbook.errors import warn
 from circuitbook.schema import cutting
 from circuitbook.schema.alignment import Tokens
 from circuitbook.schema.layouts import REMEDY, shown
-from circuitbook.schema.spans import Layout, is_by_token, own_names
+from circuitbook.tasks.spans import Layout, is_by_token, own_names
 
 
 def edge_map(theirs: Graph, ours: Graph) -> Int[Tensor, " edge"] | None:

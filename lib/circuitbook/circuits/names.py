@@ -15,7 +15,7 @@ from torch import Tensor
 
 from circuitbook.circuits.graph import CHANNELS, Graph
 from circuitbook.errors import InputError, whole_number
-from circuitbook.schema.spans import START
+from circuitbook.tasks.spans import START
 
 
 def describe(graph: Graph, edges: Int[Tensor, " edge"]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from circuitbook.circuits.graph import Graph
 from circuitbook.errors import InputError, warn
 from circuitbook.models.model import Model
 from circuitbook.schema.layouts import has_token_spans, lay_over
-from circuitbook.tasks.task import Task
+from circuitbook.tasks.task import Task, data_hash
 
 UNKNOWN = "unknown"  # the model and task of a circuit from a file that names neither
 
@@ -32,6 +32,16 @@ class Origin(BaseModel):
     variant: str | None = None
     chat: bool = False
 
+    @property
+    def signed(self) -> bool:
+        """Whether the scores tell an edge that helps from one that hurts."""
+        reading = (self.variant or "").partition(" ")[0]  # as `fingerprint_variant` stores it
+        return self.method != "fingerprint" or reading in ("literal", "connected")
+
+
+def fingerprint_variant(reading: str, target: str) -> str:
+    return f"{reading} reading, {target} target"
+
 
 def origin_of(model: Model, task: Task, method: str, **settings: str | int | None) -> Origin:
     known = {
@@ -42,7 +52,7 @@ def origin_of(model: Model, task: Task, method: str, **settings: str | int | Non
         "start_token": task.start_token,
         "task": task.name,
         "prompts": len(task),
-        "data_hash": task._hash(),
+        "data_hash": data_hash(task),
         "reference": task.reference,
         "method": method,
         "chat": task.chat,
@@ -54,9 +64,9 @@ def fit_task(origin: Origin, graph: Graph, model: Model, task: Task) -> Task:
     """The task in the graph's spans. Edges that name other components or other spans are refused."""
     _check_model(origin, graph, model)
     if graph.spans and graph.layout:
-        if graph.layout != task._schema.layout and (task._schema.automatic or has_token_spans(task)):
+        if graph.layout != task.schema.layout and (task.schema.automatic or has_token_spans(task)):
             task = lay_over(task, graph.spans, graph.layout)
-    elif graph.spans == task.spans and has_token_spans(task) and origin.data_hash != task._hash():
+    elif graph.spans == task.spans and has_token_spans(task) and origin.data_hash != data_hash(task):
         warn(
             "This circuit has a span for each token, and its file does not say which words stood there, so "
             "they are taken by position. Check that these prompts have the template that it was found on."
@@ -114,7 +124,7 @@ def _check_model(origin: Origin, graph: Graph, model: Model) -> None:
     known = origin.architecture != UNKNOWN
     kind = _kind(origin.architecture if known else model.architecture, graph.parallel)
     theirs = (kind, graph.n_layers, graph.n_heads, origin.d_model or model.d_model)
-    ours = (_kind(model.architecture, model._weights.parallel), model.n_layers, model.n_heads, model.d_model)
+    ours = (_kind(model.architecture, model.weights.parallel), model.n_layers, model.n_heads, model.d_model)
     if theirs != ours:
         shape = "{} ({}, {} layers of {} heads, width {})".format
         stated = (origin.model, _kind(origin.architecture, graph.parallel), *theirs[1:])

@@ -2,6 +2,7 @@
 
 import json
 import numbers
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuitbook.circuits import eap_ig, files, names, selection
+from circuitbook.circuits import eap_ig, headers, names, selection
 from circuitbook.circuits.circuit import FORMATS, Circuit
 from circuitbook.circuits.graph import Graph, graph_for
 from circuitbook.circuits.greedy import greedy_steps
@@ -65,7 +66,8 @@ class Scores:
         return cls(graph, origin_of(model, task, "given"), values, torch.ones(1, dtype=torch.long))
 
     @cached_property
-    def _values(self) -> Float[Tensor, " edge"]:
+    def values(self) -> Float[Tensor, " edge"]:
+        """Every edge's score, in the graph's order. :meta private:"""
         return self._shard_sizes.to(self._shard_means) @ self._shard_means / self._shard_sizes.sum()
 
     @property
@@ -80,24 +82,24 @@ class Scores:
 
     def __getitem__(self, edge: str) -> float:
         """One edge's score, by its name."""
-        return float(self._values[names.locate(self.graph, [edge])])
+        return float(self.values[names.locate(self.graph, [edge])])
 
     def top(self, k: int, *, signed: bool = False, prune: bool = True) -> Circuit:
         """The `k` edges of largest magnitude, or of largest score if `signed`; fewer once pruned."""
         k = whole_number("k", k, least=0)
-        ranking = _descending(self._values if signed else self._values.abs())
+        ranking = _descending(self.values if signed else self.values.abs())
         rule = {"select": "top", "k": k, "ranked_by": "score" if signed else "magnitude", "pruned": False}
-        circuit = Circuit(self.graph, self.origin, rule, ranking[:k].clone(), self._values)
+        circuit = Circuit(self.graph, self.origin, rule, ranking[:k].clone(), self.values)
         return circuit.prune() if prune else circuit
 
     def within(self, size: float) -> Circuit:
         """The largest pruned circuit of at most `size` token-level edges, in order of |score| / cost."""
         _check_size(size)
         cost = self.graph.cost
-        ranking = _descending(torch.where(cost > 0, self._values.abs() / cost, -1))
+        ranking = _descending(torch.where(cost > 0, self.values.abs() / cost, -1))
         indices = selection.longest_prefix(self.graph, ranking, float(size), self.origin.reference)
         rule = {"select": "within", "size": float(size), "ranked_by": "density", "pruned": True}
-        return Circuit(self.graph, self.origin, rule, indices, self._values)
+        return Circuit(self.graph, self.origin, rule, indices, self.values)
 
     def greedy(self, size: float) -> Circuit:
         """The circuit of PEAP's own search, stopped at the last step that fits `size` after pruning.
@@ -107,11 +109,11 @@ class Scores:
         _check_size(size)
         indices = selection.most_steps(self.graph, *self._greedy_steps, float(size))
         rule = {"select": "greedy", "size": float(size), "ranked_by": "magnitude", "pruned": True}
-        return Circuit(self.graph, self.origin, rule, indices, self._values)
+        return Circuit(self.graph, self.origin, rule, indices, self.values)
 
     @cached_property
     def _greedy_steps(self) -> tuple[Int[Tensor, " edge"], Int[Tensor, " edge"]]:
-        return greedy_steps(self.graph, self._values)
+        return greedy_steps(self.graph, self.values)
 
     def shuffled(self, seed: int = 0) -> "Scores":
         """The same scores dealt out to random edges: a control that keeps the graph and its spans."""
@@ -141,10 +143,10 @@ class Scores:
 
         To sum by sender would count a head twice, through its crossing edges too. Use `by_node`.
         """
-        order = _descending(self._values.abs())[: names.row_limit(limit)]
+        order = _descending(self.values.abs())[: names.row_limit(limit)]
         frame = names.describe(self.graph, order)
-        frame.insert(1, "score", self._values[order].double().numpy())
-        frame.insert(2, "stderr", self._stderr(self._shard_means[:, order], self._values[order]))
+        frame.insert(1, "score", self.values[order].double().numpy())
+        frame.insert(2, "stderr", self._stderr(self._shard_means[:, order], self.values[order]))
         return frame
 
     def by_node(self) -> pd.DataFrame:
@@ -184,7 +186,7 @@ class Scores:
             unselected = self.top(0, prune=False).without_positions()
             return replace(unselected, rule=eap_ig.RANKING).save(path, format=format)
         tensors = {"shard_means": self._shard_means.contiguous(), "shard_sizes": self._shard_sizes}
-        metadata = {"circuitbook": json.dumps(files.header("scores", self.origin, self.graph))}
+        metadata = {"circuitbook": json.dumps(headers.header("scores", self.origin, self.graph))}
         return write_atomically(path, safetensors.torch.save(tensors, metadata), kind=".safetensors")
 
     def __repr__(self) -> str:
@@ -194,20 +196,20 @@ class Scores:
 def load_scores(path: PathLike) -> Scores:
     """Read what `Scores.save` wrote, or the scores in the JSON of EAP-IG and MIB. It needs no model."""
     content = read_bytes(path)
-    with files.reading(path, "scores"):
+    with headers.reading(path, "scores"):
         if eap_ig.is_json(content):
             graph, origin, _, _, values = eap_ig.read_scores(content)
             return Scores(graph, origin, values[None], torch.ones(1, dtype=torch.long))
         tensors = safetensors.torch.load(content)
         with safetensors.safe_open(expanded(path), "pt") as file:
             text = (file.metadata() or {}).get("circuitbook", "{}")
-        stored = files.Header.model_validate(files.parse(text, "scores"))
+        stored = headers.Header.model_validate(headers.parse(text, "scores"))
         means, sizes = tensors["shard_means"], tensors["shard_sizes"]
         if means.shape != (*sizes.shape, len(stored.graph)) or not means.isfinite().all():
             raise ValueError("its scores do not fit its graph")
         if sizes.ndim != 1 or not len(sizes) or not (sizes >= 1).all() or not means.is_floating_point():
             raise ValueError("its shards are empty, or hold no real numbers")
-    return Scores(files.with_patterns(stored, means.abs().amax(0)), stored.origin, means, sizes)
+    return Scores(headers.with_patterns(stored, means.abs().amax(0)), stored.origin, means, sizes)
 
 
 def _check_size(size: object) -> None:
@@ -218,3 +220,16 @@ def _check_size(size: object) -> None:
 def _descending(values: Float[Tensor, " edge"]) -> Int[Tensor, " edge"]:
     """Ties go to the earlier edge, so that a ranking is the same on every machine."""
     return values.argsort(descending=True, stable=True)
+
+
+def mean_by_shard(
+    batches: Iterable[tuple[Int[Tensor, " batch"], Float[Tensor, "batch edge"]]], prompts: int
+) -> tuple[Float[Tensor, "shard edge"], Int[Tensor, " shard"]]:
+    """The shards' means, on the CPU, and their sizes. A batch is rows, or shards, with their scores."""
+    sizes, totals = torch.bincount(torch.arange(prompts) % SHARDS), None
+    for rows, scores in batches:
+        if totals is None:
+            totals = scores.new_zeros(len(sizes), scores.shape[1])
+        totals.index_add_(0, rows % SHARDS, scores)
+    assert totals is not None
+    return totals.cpu() / sizes[:, None], sizes

@@ -2,16 +2,17 @@
 
 from scipy.special import stdtrit
 
+from circuitbook.attribution.methods import METHODS
 from circuitbook.circuits.circuit import Circuit
-from circuitbook.circuits.evaluation import evaluate
-from circuitbook.circuits.report import Report
+from circuitbook.datasets.screening import guessing, screen_answers
 from circuitbook.discovery.search import Goal
 from circuitbook.discovery.sets import Rows
 from circuitbook.discovery.settings import TARGET, Settings
 from circuitbook.errors import InputError, warn
+from circuitbook.evaluation.faithfulness import evaluate
+from circuitbook.evaluation.report import Report
 from circuitbook.models.model import Model
-from circuitbook.tasks.screening import guessing, screen_answers
-from circuitbook.tasks.task import Task
+from circuitbook.tasks.task import Task, rows_by_answer, token_texts
 
 SCREENED, SAMPLE = 256, 48
 FEW_TO_JUDGE = 20
@@ -19,14 +20,14 @@ FEW_TO_JUDGE = 20
 
 def check_ability(model: Model, task: Task) -> str:
     """A sentence on how well the model does. One that guesses has no circuit to find."""
-    answers = len(task._by_answer())
+    answers = len(rows_by_answer(task))
     verdicts = screen_answers(model, task, -(-answers // SCREENED))
     if problem := guessing(model, task, verdicts["right"]):
         raise InputError(problem)
     right, top = (int(verdicts[rule].sum()) for rule in ("right", "top"))
     screened = len(verdicts["top"])
     count = f"{screened}{'' if screened == answers else ' sampled'}"
-    if task._appended:
+    if task.appended:
         return f"The model's top token is right at every piece of {top} of {count} answers."
     if not task.pairs[0].distractors:
         return f"The model's top token is the answer on {top} of {count} prompts."
@@ -38,7 +39,7 @@ def check_ability(model: Model, task: Task) -> str:
 
 def choose_goal(model: Model, task: Task, rows: Rows, settings: Settings) -> tuple[Goal, str]:
     """What to search for, which the circuit without edges must not meet; and a metric to rank by for it."""
-    choose, judge = (task[rows[name]]._by_answer() for name in ("choose", "judge"))
+    choose, judge = (rows_by_answer(task[rows[name]]) for name in ("choose", "judge"))
     # From all of a file that is in order, and whole answers: a step over rows could meet only first pieces.
     step = -(-len(rows["choose"]) // SAMPLE)
     choosing = [rows["choose"][index] for answer in choose[::step] for index in answer]
@@ -65,7 +66,7 @@ def choose_goal(model: Model, task: Task, rows: Rows, settings: Settings) -> tup
         warn(f"{cause} The target applies to normalized faithfulness instead.")
         measure = "normalized"
     answered = [
-        top in task._pieces(pair.answers)
+        top in token_texts(task, pair.answers)
         for top, pair in zip(empty.per_prompt["full_top_token"], sample.pairs, strict=True)
     ]
     if (seldom := 2 * sum(answered) < len(answered)) and measure == "hard":
@@ -76,7 +77,7 @@ def choose_goal(model: Model, task: Task, rows: Rows, settings: Settings) -> tup
     # The top token must beat every other, and a difference of two logits is blind to all the rest.
     # If that token is not the one answer, only the divergence attends to it.
     elsewhere = seldom or any(len(pair.answers) > 1 for pair in sample.pairs)
-    for_hard = "kl" if elsewhere and settings.method.endswith("-ig") else "log_prob"
+    for_hard = "kl" if elsewhere and METHODS[settings.method].integrated else "log_prob"
     gradients = settings.method != "fingerprint"
     return Goal(measure, target, None), for_hard if measure == "hard" and gradients else task.metric
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from circuitbook.discovery.settings import METHODS, MODEL, Settings
+from circuitbook.discovery.settings import METHODS, MODEL, Settings, for_command
 from circuitbook.errors import InputError, InputWarning
 
 
@@ -86,8 +86,7 @@ def discover(
 ) -> None:
     """Find a circuit for your own prompts, judge it, explain it, and write a report."""
     given = locals()
-    from circuitbook.discovery import saving
-    from circuitbook.discovery.wording import for_command
+    from circuitbook.discovery import out_folder
 
     show_others = warnings.showwarning
 
@@ -100,7 +99,7 @@ def discover(
     try:
         settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
         if out:
-            saving.check_folder(out, file)
+            out_folder.check_folder(out, file)
         elif not check:
             raise InputError(
                 "Name a folder for the results with --out DIR, or only check the file with --check."
@@ -114,10 +113,10 @@ def discover(
 
 def _run(file: str, out: str | None, settings: Settings) -> None:
     _say(f"Checking {file} on {settings.model}")
-    from circuitbook.discovery import job, saving, wording
+    from circuitbook.discovery import job, result, summary
 
     plan, notes = job.prepare(file, settings)
-    _say("", plan.examples.preview(), "", wording.spans(plan), wording.prompts(plan), plan.ability)
+    _say("", plan.examples.preview(), "", summary.spans(plan), summary.prompts(plan), plan.ability)
     _say(f"From a short trial, the rest takes {plan.estimate()} on {plan.model.device}.")
     if out is None:
         if settings.spans == "claude":
@@ -128,10 +127,10 @@ def _run(file: str, out: str | None, settings: Settings) -> None:
         return
     _say("")
     found = job.carry_out(plan, notes, _say)
-    _say("", str(found), "", wording.comparison(found).to_string(), "")
+    _say("", str(found), "", summary.comparison(found.results, found.comparison).to_string(), "")
     if found.explanation is not None:
         _say(found.explanation.summary, "")
-    report, moved = saving.save(found, out)
+    report, moved = result.write_folder(found, out)
     if moved:
         _say(f"Moved the earlier results, and any file in the way, to {moved}")
     _say(f"Open {report}")

@@ -8,18 +8,19 @@ from typing import NamedTuple, TypeVar
 import psutil
 import torch
 
-from circuitbook.attribution.methods import attribute
-from circuitbook.circuits.evaluation import faithfulness_curve
+from circuitbook.attribution.methods import METHODS, attribute
+from circuitbook.batching import memory
+from circuitbook.batching.batches import group_rows
+from circuitbook.batching.reference import MOST_KEPT_BYTES
 from circuitbook.circuits.graph import BYTES_PER_EDGE
-from circuitbook.circuits.refinement import _default_steps, refine
 from circuitbook.circuits.scores import Scores
-from circuitbook.discovery import search, stability
+from circuitbook.discovery import resampling, search
 from circuitbook.discovery.sets import to_explain
 from circuitbook.discovery.settings import Settings
 from circuitbook.errors import InputWarning
+from circuitbook.evaluation.faithfulness import faithfulness_curve
+from circuitbook.evaluation.refinement import default_steps, refine
 from circuitbook.models.model import Model
-from circuitbook.tasks import kept_runs, memory
-from circuitbook.tasks.batches import group_rows
 from circuitbook.tasks.task import Task
 
 TRIAL_TOKENS, TRIAL_STEPS = 96, 3
@@ -62,9 +63,9 @@ def estimate(model: Model, sets: dict[str, Task], goal: search.Goal, settings: S
         if settings.refine:
             size = goal.size or typical[0]
             _, stepped = _timed(lambda: refine(model, trial, scores, size, steps=TRIAL_STEPS))
-            steps = (settings.refine_steps or _default_steps(size)) * (1 if goal.size else search.REFINEMENTS)
+            steps = (settings.refine_steps or default_steps(size)) * (1 if goal.size else search.REFINEMENTS)
             refining = max(stepped - cut, stepped / 2) * steps / TRIAL_STEPS
-    others = stability.other_methods(settings.method, scores.origin.metric or "", scoring)
+    others = resampling.other_methods(settings.method, scores.origin.metric or "", scoring)
     passes = sum(map(_passes, [settings.method, *(method for method, _ in others)])) / _passes(
         settings.method
     )
@@ -72,7 +73,7 @@ def estimate(model: Model, sets: dict[str, Task], goal: search.Goal, settings: S
     searched = climbed + (1 if goal.size else search.BETWEEN + 1)
     seconds = (
         scored * passes * scale["score"]
-        + cut / 2 * (searched + stability.RESAMPLES + len(others))
+        + cut / 2 * (searched + resampling.RESAMPLES + len(others))
         + ran / 4 * ((searched + 8) * scale["choose"] + 12 * scale["score"] + 8 * scale["judge"])
         + refining
         + ran / 4 * EXPLAINING * _tokens(to_explain(sets["judge"])) / _tokens(trial)
@@ -82,7 +83,7 @@ def estimate(model: Model, sets: dict[str, Task], goal: search.Goal, settings: S
 
 def _passes(method: str) -> int:
     """Runs of the model, forward or back: the clean and the reference, and those for each gradient."""
-    return 12 if method.endswith("-ig") else 3
+    return 12 if METHODS[method].integrated else 3
 
 
 def _tokens(task: Task) -> int:
@@ -105,7 +106,7 @@ def _memory(model: Model, sets: dict[str, Task], scores: Scores, settings: Setti
         for task, footprint in zip(sets.values(), [scoring, running, running], strict=True)
         for rows in group_rows(model, task, settings.batch_size, footprint)
     )
-    kept = min(kept_runs.MOST_BYTES, 2 * memory.of_a_pass(model).token * sum(map(_tokens, sets.values())))
+    kept = min(MOST_KEPT_BYTES, 2 * memory.of_a_pass(model).token * sum(map(_tokens, sets.values())))
     if model.device.type == "cuda":
         return torch.cuda.memory_allocated(model.device) + batch + kept
     return psutil.Process().memory_info().rss + batch + kept + BYTES_PER_EDGE * len(scores)

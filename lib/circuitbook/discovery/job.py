@@ -4,7 +4,7 @@
 2. Score every edge on the first set.
 3. Search for a small circuit that reaches the target on the second, with a margin (`search.py`).
 4. Judge it once on the third, beside a random circuit, its knock-out and no circuit.
-5. Mark how stable each of its edges is (`stability.py`).
+5. Mark how stable each of its edges is (`resampling.py`).
 6. Explain what it does, on the judging prompts.
 """
 
@@ -18,28 +18,28 @@ from typing import Any
 import pandas as pd
 
 from circuitbook.attribution.methods import attribute
-from circuitbook.circuits import refinement
+from circuitbook.batching.reference import keeping_runs
 from circuitbook.circuits.circuit import Circuit
-from circuitbook.circuits.evaluation import faithfulness_curve
 from circuitbook.circuits.scores import Scores
-from circuitbook.discovery import stability, wording
+from circuitbook.discovery import resampling, summary
+from circuitbook.discovery.out_folder import check_folder
 from circuitbook.discovery.plan import Plan, Source, ask_claude, make_plan
 from circuitbook.discovery.result import Discovery
-from circuitbook.discovery.saving import check_folder
 from circuitbook.discovery.search import ladder, search, small_stand_in
 from circuitbook.discovery.sets import to_explain
 from circuitbook.discovery.settings import MODEL, Settings
 from circuitbook.errors import InputError, InputWarning, warn
+from circuitbook.evaluation import refinement
+from circuitbook.evaluation.faithfulness import faithfulness_curve
 from circuitbook.explanation.explain import explain
 from circuitbook.explanation.explanation import Explanation
 from circuitbook.storage import PathLike
-from circuitbook.tasks import kept_runs
 from circuitbook.tasks.metrics import MetricFunction
 
 Tell = Callable[[str], None]
 
 # Warnings of `load_task` that the plan settles: it stops at a model that guesses, and keeps repeats together.
-SETTLED = ".*(no better than chance|predicts the answer for none|rows are such repeats)"
+SETTLED = ("guessing", "repeats")
 
 
 def discover(
@@ -118,9 +118,9 @@ def carry_out(plan: Plan, notes: list[str], tell: Tell) -> Discovery:
     with _noting(notes):
         if plan.settings.spans == "claude":
             plan = ask_claude(plan)
-            tell(wording.spans(plan))
+            tell(summary.spans(plan))
         model, sets, settings = plan.model, plan.sets, plan.settings
-        with kept_runs.keeping():
+        with keeping_runs():
             circuit, scores, curve = find(plan, tell)
 
             tell(f"3/5 Judging the circuit on the last {len(sets['judge'])}")
@@ -138,12 +138,12 @@ def carry_out(plan: Plan, notes: list[str], tell: Tell) -> Discovery:
             score = partial(attribute, model, sets["score"], batch_size=settings.batch_size)
             others = {
                 f"{method} on {metric}": score(method, metric=metric)
-                for method, metric in stability.other_methods(settings.method, settings.rank_by, plan.task)
+                for method, metric in resampling.other_methods(settings.method, settings.rank_by, plan.task)
             }
             # Rankings need more room than refinement does, so they get what the search would have given them.
             plain = curve[~curve["refined"] & (curve["with_margin"] >= (plan.goal.target or 2))]["size"]
             room = max([circuit.size, *plain[:1]])
-            edges = stability.mark_stability(circuit, scores, others, room, settings.seed)
+            edges = resampling.mark_stability(circuit, scores, others, room, settings.seed)
 
         tell("5/5 Explaining what its strongest heads and MLPs do")
         explanation = _explain(plan, circuit)
@@ -199,11 +199,10 @@ def _noting(notes: list[str]) -> Iterator[None]:
     caught: list[warnings.WarningMessage] = []
     try:
         with warnings.catch_warnings(record=True, action="always", category=InputWarning) as caught:
-            warnings.filterwarnings("ignore", SETTLED)
             yield
     finally:
         for each in caught:
-            if str(each.message) not in notes:
+            if getattr(each.message, "topic", "") not in SETTLED and str(each.message) not in notes:
                 if issubclass(each.category, InputWarning):
                     notes.append(str(each.message))
                 warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)

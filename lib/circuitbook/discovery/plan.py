@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from circuitbook.datasets.files.prompt_file import Source, read_prompts
+from circuitbook.datasets.load_task import BUILT_IN, Options, read_task
 from circuitbook.discovery import EXAMPLE, checks
 from circuitbook.discovery.estimate import Estimate, estimate
 from circuitbook.discovery.search import Goal
@@ -14,12 +16,11 @@ from circuitbook.discovery.settings import Settings
 from circuitbook.errors import InputError
 from circuitbook.models.loading import load_model
 from circuitbook.models.model import Model
-from circuitbook.schema.aligned import align, lay_over
-from circuitbook.schema.spans import span_a_token
-from circuitbook.tasks.loading import BUILT_IN, FILE_OPTIONS, load_task
+from circuitbook.schema.aligned import align
+from circuitbook.schema.layouts import lay_over
 from circuitbook.tasks.metrics import choose_metric
-from circuitbook.tasks.prompt_file import Source, read_prompts
-from circuitbook.tasks.task import Task
+from circuitbook.tasks.spans import span_a_token
+from circuitbook.tasks.task import Task, own_positions, rows_by_answer, with_own_spans
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Plan:
     @property
     def answers(self) -> int:
         """The file's rows in use. With `every_piece`, the task has more."""
-        return len(self.task._by_answer())
+        return len(rows_by_answer(self.task))
 
     @property
     def read(self) -> int:
@@ -58,7 +59,7 @@ class Plan:
     @property
     def examples(self) -> Task:
         """Three prompts, spread out, since neighbours in a file are often alike. Their pieces differ too."""
-        answers = self.task._by_answer()
+        answers = rows_by_answer(self.task)
         spread = (answers[index * len(answers) // 3] for index in range(3))
         return self.task[[rows[index % len(rows)] for index, rows in enumerate(spread)]]
 
@@ -73,7 +74,7 @@ def make_plan(prompts: Source, settings: Settings) -> Plan:
     choose_metric(settings.rank_by, task)  # refuses an unknown name
     rows = deal(task, settings.seed)
     ability = checks.check_ability(model, task)
-    spans = settings.spans or ("aligner" if task._schema.automatic else "file")
+    spans = settings.spans or ("aligner" if task.schema.automatic else "file")
     task = _cut(model, task, rows, spans)
     goal, suits = checks.choose_goal(model, task, rows, settings)
     filled = replace(
@@ -116,9 +117,10 @@ def ask_claude(plan: Plan) -> Plan:
 
 
 def _load(prompts: Source, settings: Settings) -> tuple[Model, Task]:
-    options = {name: getattr(settings, name) for name in ("seed", *FILE_OPTIONS)}
+    given = Options(**{field.name: getattr(settings, field.name) for field in fields(Options)})
+    own = {}
     if isinstance(prompts, str) and prompts.lower().replace("-", "_") in BUILT_IN:
-        options["keep"] = "all"  # as with a file; the prompts that a guessing model gets right would pass
+        own["keep"] = "all"  # as with a file; the prompts that a guessing model gets right would pass
     elif isinstance(prompts, str | os.PathLike):
         if prompts == "example" and not Path(prompts).is_file():
             prompts = EXAMPLE
@@ -133,23 +135,23 @@ def _load(prompts: Source, settings: Settings) -> tuple[Model, Task]:
     model = load_model(
         settings.model, device=settings.device, dtype=settings.dtype, revision=settings.revision
     )
-    return model, load_task(prompts, model, **options, _aligns=False)
+    return model, read_task(prompts, model, given, own)  # aligning waits until the prompts are dealt
 
 
 def _cut(model: Model, task: Task, rows: Rows, spans: str) -> Task:
     if spans == "file":
-        if task._schema.automatic:
+        if task.schema.automatic:
             raise InputError("The file has no span: columns. Add them, or use spans='aligner'.")
         return task
     if spans == "tokens":
-        lengths = list(map(len, task._own_positions()))
+        lengths = list(map(len, own_positions(task)))
         if min(lengths) != max(lengths):
             raise InputError(
                 f"A span for each token needs prompts of one length, and these have {min(lengths)} to "
                 f"{max(lengths)} tokens. Use spans='aligner'."
             )
-        return task._with_own_spans(span_a_token(lengths))
+        return with_own_spans(task, span_a_token(lengths))
     # The aligner reads gradients, so it sees only the prompts that score.
     aligned = align(model, task[rows["score"]])
-    assert aligned._schema.layout is not None
-    return lay_over(task, aligned.spans, aligned._schema.layout)
+    assert aligned.schema.layout is not None
+    return lay_over(task, aligned.spans, aligned.schema.layout)

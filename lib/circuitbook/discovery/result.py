@@ -1,25 +1,31 @@
-"""What a discovery found."""
+"""What a discovery found, and writing it into a folder."""
 
+import json
+import math
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from circuitbook import __version__
+from circuitbook import __version__, folders, views
 from circuitbook.circuits.circuit import Circuit
-from circuitbook.circuits.report import Report
 from circuitbook.circuits.scores import Scores
-from circuitbook.discovery import figures, saving, wording
+from circuitbook.discovery import figures, page, summary
+from circuitbook.discovery.out_folder import CIRCUIT, EXPLANATION, REPORT, SCORES, SMALL, TABLES, check_folder
 from circuitbook.discovery.plan import Plan
-from circuitbook.discovery.search import is_large, whole_size
+from circuitbook.discovery.saved import SavedDiscovery
+from circuitbook.discovery.search import full_size, is_large
 from circuitbook.errors import warn
-from circuitbook.explanation.explanation import Explanation
+from circuitbook.evaluation.report import Report
+from circuitbook.explanation.explanation import Explanation, write_explanation
+from circuitbook.publishing.tables import to_csv
 from circuitbook.stability.consensus import TIERS
-from circuitbook.storage import PathLike
-from circuitbook.tasks.task import Task
+from circuitbook.storage import PathLike, write_atomically
+from circuitbook.tasks.task import Task, data_hash
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,7 +58,7 @@ class Discovery:
     curve: pd.DataFrame
     edges: pd.DataFrame
     notes: tuple[str, ...]
-    _plan: Plan
+    plan: Plan  # the library's own
     explanation: Explanation | None = None
     small_circuit: Circuit | None = None
     _small_judged: Mapping[str, Any] = field(default_factory=dict)
@@ -60,12 +66,12 @@ class Discovery:
     @property
     def sets(self) -> dict[str, Task]:
         """The prompts that were used to `score` the edges, to `choose` the size and to `judge`."""
-        return self._plan.sets
+        return self.plan.sets
 
     @property
     def reached(self) -> bool | None:
         """Whether the circuit reached the target on the choosing prompts; None if a size was given."""
-        goal = self._plan.goal
+        goal = self.plan.goal
         if goal.target is None:
             return None
         return bool(len(self.circuit) and self._chosen[goal.measure] >= goal.target)
@@ -73,7 +79,7 @@ class Discovery:
     @cached_property
     def per_prompt(self) -> pd.DataFrame:
         """A row a prompt, with its `row` in the file and its `set`. Those that judged have their results."""
-        task, rows = self._plan.task, self._plan.rows
+        task, rows = self.plan.task, self.plan.rows
         frame = task.to_frame()
         frame.insert(0, "row", pd.Series(task.rows))
         frame.insert(1, "set", pd.Series({row: name for name in rows for row in rows[name]}))
@@ -86,7 +92,7 @@ class Discovery:
     @cached_property
     def results(self) -> dict[str, Any]:
         """What `results.json` holds. docs/discover.md describes each entry."""
-        plan, settings, judged = self._plan, self._plan.settings, self.comparison
+        plan, settings, judged = self.plan, self.plan.settings, self.comparison
         values = {
             "format_version": FORMAT_VERSION,
             "prompts": plan.read,
@@ -108,12 +114,12 @@ class Discovery:
                 for name in MEASURES
             },
             "random_size": judged.at["random", "size"],
-            "whole_size": whole_size(self.circuit.graph),
+            "whole_size": full_size(self.circuit.graph),
             **{f"{tier}_edges": (self.edges["tier"] == tier).sum() for tier in TIERS},
             **{f"prompts_to_{name}": len(rows) for name, rows in plan.rows.items()},
             "groups_to_judge": len({pair.group for pair in plan.sets["judge"].pairs} - {None}),
             "prompts_dropped": len(plan.dropped),
-            "data_hash": plan.task._hash(),
+            "data_hash": data_hash(plan.task),
             **{
                 name: getattr(settings, name)
                 for name in (
@@ -137,14 +143,14 @@ class Discovery:
 
     def figures(self) -> dict[str, "Figure"]:
         """The report's figures, drawn anew: `curve`, `divergence` and `stability`."""
-        return figures.draw(self.curve, self.edges, self._plan.goal)
+        return figures.draw(self.curve, self.edges, self.plan.goal)
 
     def save(self, out: PathLike) -> Path:
         """Write the report and the other files into a folder, and return the report's path.
 
         Earlier results there, and any file in the way, move to `previous/N`, with a warning.
         """
-        report, moved = saving.save(self, out)
+        report, moved = write_folder(self, out)
         if moved:
             warn(f"Moved the earlier results, and any file in the way, to {moved}.")
         return report
@@ -154,7 +160,37 @@ class Discovery:
         return self.curve[self.curve["chosen"]].iloc[0]
 
     def __str__(self) -> str:
-        return "\n".join(wording.findings(self))
+        return "\n".join(summary.findings(self.results, self.comparison, self.curve))
 
     def __repr__(self) -> str:
         return f"Discovery({self.circuit!r}, {self.reports['circuit']!r})"
+
+
+def write_folder(found: Discovery, out: PathLike) -> tuple[Path, Path | None]:
+    """Write all the files or none. Returns the report's path, and where any files in the way were moved."""
+    folder = check_folder(out, found.plan.file)
+    with folders.scratch(folder) as made:
+        found.circuit.save(made / CIRCUIT)
+        if found.small_circuit is not None:
+            found.small_circuit.save(made / SMALL)
+        found.scores.save(made / SCORES)
+        for name in TABLES:
+            write_atomically(made / f"{name}.csv", to_csv(getattr(found, name)))
+        (made / "figures").mkdir()
+        if found.explanation is not None:
+            write_explanation(found.explanation, made / EXPLANATION)
+            write_atomically(made / "nodes.csv", to_csv(found.explanation.to_frame()))
+            views.mechanism(found.explanation).save(made / "figures" / "mechanism.svg")
+        images = {}
+        for name, figure in found.figures().items():
+            for kind in ("svg", "png"):
+                figure.savefig(made / "figures" / f"{name}.{kind}", dpi=200)
+            images[name] = (made / "figures" / f"{name}.png").read_bytes()
+        saved = SavedDiscovery(**{each.name: getattr(found, each.name) for each in fields(SavedDiscovery)})
+        write_atomically(made / REPORT, page.render(saved, found.plan, found.notes, images, os.fspath(out)))
+        results = {
+            name: None if isinstance(value, float) and not math.isfinite(value) else value
+            for name, value in found.results.items()
+        }
+        write_atomically(made / folders.RESULTS, json.dumps(results, indent=2) + "\n")
+        return folder / REPORT, folders.deliver(made, folder)

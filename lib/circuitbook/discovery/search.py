@@ -43,14 +43,14 @@ class Goal:
     size: float | None
 
 
-def whole_size(graph: Graph) -> float:
+def full_size(graph: Graph) -> float:
     heads = graph.n_layers * graph.n_heads if graph.spans is None else 0
     return float(graph.cost.sum()) + (heads and heads * graph.head_cost)
 
 
 def ladder(graph: Graph, max_size: float | None) -> list[float]:
-    whole = whole_size(graph)
-    limit = float(round(LARGEST_SHARE * whole) if max_size is None else min(max_size, np.ceil(whole)))
+    full = full_size(graph)
+    limit = float(round(LARGEST_SHARE * full) if max_size is None else min(max_size, np.ceil(full)))
     rungs = (step * 10.0**power for power in range(1, 13) for step in (1, 2, 5))
     return [*(size for size in rungs if size < limit), limit]
 
@@ -99,7 +99,7 @@ def small_stand_in(scores: Scores, goal: Goal, circuit: Circuit, curve: pd.DataF
 
     There is none unless a small circuit restores more than half of the effect.
     """
-    most = min(circuit.size / MUCH_SMALLER, LARGE * whole_size(circuit.graph))
+    most = min(circuit.size / MUCH_SMALLER, LARGE * full_size(circuit.graph))
     small = curve[~curve["refined"] & (curve["size"] <= most) & (curve["normalized"] > 0.5)]
     if goal.target is None or not is_large(circuit) or small.empty:
         return None
@@ -108,7 +108,7 @@ def small_stand_in(scores: Scores, goal: Goal, circuit: Circuit, curve: pd.DataF
 
 
 def is_large(circuit: Circuit) -> bool:
-    return circuit.size > LARGE * whole_size(circuit.graph)
+    return circuit.size > LARGE * full_size(circuit.graph)
 
 
 def with_margin(prompts: pd.DataFrame, measure: str, target: float) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from scipy.cluster.hierarchy import DisjointSet
 
 from circuitbook.errors import InputError
-from circuitbook.tasks.task import Task
+from circuitbook.tasks.task import Task, rows_by_answer
 
 SHARES = {"score": 0.4, "choose": 0.3, "judge": 0.3}
 FEWEST, FEWEST_IN_A_SET = 12, 3
@@ -20,7 +20,7 @@ def deal(task: Task, seed: int) -> Rows:
 
     The pieces of an answer count as one prompt.
     """
-    answers = task._by_answer()
+    answers = rows_by_answer(task)
     if (count := len(answers)) < FEWEST:
         raise InputError(
             f"There {'is 1 prompt' if count == 1 else f'are {count} prompts'}, and discovery needs "
@@ -64,6 +64,6 @@ def _deal(bundles: list[list[int]]) -> Rows:
 
 def to_explain(judging: Task) -> Task:
     """Up to about 32 of the judging prompts, spread out. The pieces of an answer stay together."""
-    answers = judging._by_answer()
+    answers = rows_by_answer(judging)
     count = min(len(answers), max(1, 32 * len(answers) // len(judging)))
     return judging[[row for index in range(count) for row in answers[index * len(answers) // count]]]

@@ -1,11 +1,12 @@
-"""The options of a discovery, and the command that repeats it. Nothing here imports PyTorch."""
+"""The options of a discovery, in Python and as a command. Nothing here imports PyTorch."""
 
 import math
 import numbers
 import os
+import re
 import shlex
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from circuitbook.errors import InputError, unknown, whole_number
@@ -85,3 +86,13 @@ class Settings:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+_NAME = "|".join(each.name for each in fields(Settings))
+_ARGUMENT = re.compile(rf"`?\b({_NAME})(?:=True`?|='([\w-]+)'`?|`)")
+
+
+def for_command(message: str) -> str:
+    """A message of the library, with the remedies that it gives in Python given as options."""
+    message = _ARGUMENT.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2] or ''}".rstrip(), message)
+    return re.sub(r"; task\.(?:to_frame\(\)|preview\(\)|dropped) [^.]*\.", ".", message)

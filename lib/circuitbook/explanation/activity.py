@@ -13,13 +13,13 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from circuitbook.batching.batches import batches
+from circuitbook.batching.reference import run_batches
 from circuitbook.models.forward import Run, by_head
 from circuitbook.models.layers import Weights, widen
 from circuitbook.models.model import Model
-from circuitbook.tasks.batches import Batch, batches
-from circuitbook.tasks.metrics import Metric
-from circuitbook.tasks.reference import run_batches
-from circuitbook.tasks.task import Task
+from circuitbook.tasks.metrics import Batch, Metric
+from circuitbook.tasks.task import Task, token_texts
 
 # Tokens that no one span need hold. The first is whichever span a head looks at most in each prompt.
 RELATIONS = (
@@ -31,7 +31,8 @@ RELATIONS = (
     "the answer",
     "the distractor",
 )
-VARIES, ANSWER, DISTRACTOR = -len(RELATIONS), -2, -1  # their indices in every list of targets
+# Their indices in every list of targets, counted from its end
+VARIES, OWN, PREVIOUS, COPY, AFTER_COPY, ANSWER, DISTRACTOR = range(-len(RELATIONS), 0)
 TOP = 5
 
 
@@ -65,12 +66,12 @@ def observe(
     model: Model, task: Task, places: Sequence[Place], metric: Metric, batch_size: int | None, *, pooled: bool
 ) -> list[Activity]:
     """With `pooled`, a node stands for all positions, so its direct effect is read at the last anyway."""
-    weights, n_spans = model._weights, len(task.spans)
+    weights, n_spans = model.weights, len(task.spans)
     values: list[list[Tensor]] = [[] for _ in places]
     tops: list[list[Tensor]] = [[] for _ in places]
     for runs in run_batches(model, task, batch_size, "Reading the nodes", logits=metric.reads_full_logits):
         batch, (clean, reference) = runs.batch, runs.padded()
-        final = batch._packing.last(runs.clean.final)
+        final = batch.packing.last(runs.clean.final)
         targets = _targets(batch, n_spans).to(widen(final))
         full, rows = metric.at(weights, final, batch), torch.arange(len(final), device=final.device)
         sets = torch.stack([batch.answers, batch.distractors], 1).to(targets)
@@ -149,4 +150,4 @@ def _as_words(weights: Weights, write: Float[Tensor, "batch d"]) -> Float[Tensor
 
 def _commonest(task: Task, tops: Tensor) -> dict[str, float]:
     counts = Counter(tops.flatten().tolist()).most_common(TOP)
-    return {task._pieces([token])[0]: count / len(tops) for token, count in counts}
+    return {token_texts(task, [token])[0]: count / len(tops) for token, count in counts}

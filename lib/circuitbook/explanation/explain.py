@@ -16,30 +16,30 @@ from itertools import accumulate, pairwise
 import numpy as np
 import pandas as pd
 
-from circuitbook.attribution.ablation import ablate
 from circuitbook.attribution.methods import attribute
+from circuitbook.batching.reference import keeping_runs
 from circuitbook.circuits import nodes as node_sets
 from circuitbook.circuits.circuit import Circuit
-from circuitbook.circuits.evaluation import faithfulness_curve, fit_circuits
 from circuitbook.circuits.graph import CHANNELS
-from circuitbook.circuits.report import Report
 from circuitbook.errors import InputError, warn, whole_number
+from circuitbook.evaluation.ablation import ablate
+from circuitbook.evaluation.faithfulness import faithfulness_curve, fit_circuits
+from circuitbook.evaluation.report import Report
 from circuitbook.explanation import grouping, wording
 from circuitbook.explanation.activity import ANSWER, DISTRACTOR, Place, observe, spans_holding
-from circuitbook.explanation.explanation import LOGITS, Example, Explanation, Flow, Group, Node
+from circuitbook.explanation.explanation import LOGITS, Example, Explanation, Flow, Group, Measurements, Node
 from circuitbook.explanation.grouping import Measured
 from circuitbook.explanation.routes import by_strength, crossing_scores, routes
 from circuitbook.models.model import Model
-from circuitbook.tasks import kept_runs
 from circuitbook.tasks.metrics import Metric, MetricFunction, choose_metric, kl
-from circuitbook.tasks.task import Task
+from circuitbook.tasks.task import Task, token_texts
 
 FEWEST_DRAWN, MOST_DRAWN, WORTH_DRAWING = 3, 7, 0.1  # groups; and a share of the gap
 NEGLIGIBLE = 0.03  # an effect under this share of the gap between the model and no circuit has no sign
 FEEDS = 3
 
 
-@kept_runs.keeping()
+@keeping_runs()
 def explain(
     model: Model,
     task: Task,
@@ -60,7 +60,7 @@ def explain(
     """
     task, count = fit_circuits(model, task, [circuit]), whole_number("nodes", nodes, least=1)
     # A span can be empty in every prompt, and then the nodes there never run.
-    filled = [span for span, *counts in zip(task.spans, *task._schema.counts, strict=True) if any(counts)]
+    filled = [span for span, *counts in zip(task.spans, *task.schema.counts, strict=True) if any(counts)]
     present = [node for node in circuit.nodes if node.partition("@")[2] in ("", *filled)]
     if not present:
         raise InputError(
@@ -83,10 +83,10 @@ def explain(
 
     two = [circuit, circuit.without(ranking.index.difference(table.index))]
     curve = faithfulness_curve(model, task, two, metric=metric, batch_size=batch_size, reports=True)
-    whole, alone = curve["report"]
+    report, alone = curve["report"]
     run = partial(ablate, model, task, metric=metric, batch_size=batch_size)
     effects, needed = run(table.index), run(table.index, circuit=circuit)
-    gap = abs(whole.full - whole.empty)
+    gap = abs(report.full - report.empty)
     noise = np.fmax(2 * effects["stderr"], NEGLIGIBLE * gap)
     signs = np.sign(effects["score"]) * (effects["score"].abs() > noise)
 
@@ -102,25 +102,28 @@ def explain(
         members[wording.name(found, task.spans, taken=members)] = found
     joint = _together(members, run, circuit)
     main = _main(joint.abs().max(axis="columns") / gap, list(own))
-    example = task[_example_row(task, whole, [members[name] for name in main])]
+    example = task[_example_row(task, report, [members[name] for name in main])]
     holding = spans_holding(model, example)
     favourites = _favourites(model, example, members, chosen_metric)
     grouped = _groups(members, joint, main, task.spans, holding, favourites)
     group_of = {node.name: name for name, each in members.items() for node in each}
     flows = _flows(edges, group_of)
     twin = example.to_frame()["corrupted"][0] if task.reference == "corrupted" else None
-    words = wording.Words(_example(example), members, grouped, flows, whole, holding, frozenset(own), twin)
+    words = wording.Words(_example(example), members, grouped, flows, report, holding, frozenset(own), twin)
     return Explanation(
         words.summary(),
         words.coverage(len(table), len(ranking), alone.normalized),
         alone.normalized,
-        whole.normalized,
-        tuple(_row(node, task.spans, edges, group_of[node.name]) for node in measured),
-        tuple(
-            replace(each, caption=words.caption(each), paragraph=words.paragraph(each)) for each in grouped
+        report.normalized,
+        Measurements(
+            tuple(_row(node, task.spans, edges, group_of[node.name]) for node in measured),
+            tuple(
+                replace(each, caption=words.caption(each), paragraph=words.paragraph(each))
+                for each in grouped
+            ),
+            flows,
+            words.example,
         ),
-        flows,
-        words.example,
     )
 
 
@@ -189,21 +192,21 @@ def _example_row(task: Task, report: Report, drawn: Sequence[list[Measured]]) ->
     tops = report.per_prompt["full_top_token"]
 
     def faults(row: int) -> tuple[int, bool, int]:
-        pair, counts = task.pairs[row], task._schema.counts[row]
+        pair, counts = task.pairs[row], task.schema.counts[row]
         empty = sum(not count for span, count in enumerate(counts) if span in needed)
-        return empty, tops[row] not in task._pieces(pair.answers), len(pair.clean)
+        return empty, tops[row] not in token_texts(task, pair.answers), len(pair.clean)
 
     return min(range(len(task)), key=faults)
 
 
 def _example(task: Task) -> Example:
     """The spans are cut from the whole text. Decoded alone, one can lose its space or half a character."""
-    (pair,), (counts,), decode = task.pairs, task._schema.counts, task._tokenizer.decode
+    (pair,), (counts,), decode = task.pairs, task.schema.counts, task.tokenizer.decode
     tokens = pair.clean[task.start_token is not None :]
     text = decode(tokens)
     starts = [len(decode(tokens[:start]).rstrip("\ufffd")) for start in accumulate(counts[:-1], initial=0)]
     texts = {span: text[a:b] for span, (a, b) in zip(task.spans, pairwise([*starts, None]), strict=True)}
-    return Example(texts, tuple(task._pieces(pair.answers)), tuple(task._pieces(pair.distractors)))
+    return Example(texts, tuple(token_texts(task, pair.answers)), tuple(token_texts(task, pair.distractors)))
 
 
 def _favourites(

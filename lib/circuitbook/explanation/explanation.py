@@ -4,12 +4,11 @@ import json
 from dataclasses import asdict, dataclass, fields
 from html import escape
 from pathlib import Path
-from typing import get_type_hints
 
 import pandas as pd
 from pydantic import TypeAdapter
 
-from circuitbook.circuits import files
+from circuitbook.circuits import headers
 from circuitbook.storage import PathLike, read_bytes, write_atomically
 
 LOGITS = "logits"
@@ -90,6 +89,14 @@ class Example:
     distractors: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Measurements:
+    nodes: tuple[Node, ...]
+    groups: tuple[Group, ...]
+    flows: tuple[Flow, ...]
+    example: Example
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """What a circuit's strongest nodes do, as `explain` returns it. Print it for a paragraph a group.
@@ -105,62 +112,60 @@ class Explanation:
     coverage: str
     normalized: float
     circuit_normalized: float
-    _nodes: tuple[Node, ...]
-    _groups: tuple[Group, ...]
-    _flows: tuple[Flow, ...]
-    _example: Example
+    measured: Measurements  # what the views draw
 
     @property
     def groups(self) -> dict[str, list[str]]:
         """The nodes of each group, which `ablate` and `Circuit.without` take. The main groups come first."""
-        return {group.name: list(group.nodes) for group in self._groups}
+        return {group.name: list(group.nodes) for group in self.measured.groups}
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each node at its span, strongest first. docs/explain.md describes the columns."""
-        frame = pd.DataFrame(map(asdict, self._nodes), columns=[field.name for field in fields(Node)])
+        frame = pd.DataFrame(map(asdict, self.measured.nodes), columns=[field.name for field in fields(Node)])
         return frame.astype(dict.fromkeys(["attention", "on_answer", "on_distractor"], float))
 
     def __str__(self) -> str:
-        paragraphs = [f"{group.name}: {group.paragraph}" for group in self._groups]
+        paragraphs = [f"{group.name}: {group.paragraph}" for group in self.measured.groups]
         return "\n\n".join([self.summary, self.coverage, *paragraphs])
 
     def __repr__(self) -> str:
-        return f"Explanation({len(self._nodes)} nodes in {len(self._groups)} groups)"
+        return f"Explanation({len(self.measured.nodes)} nodes in {len(self.measured.groups)} groups)"
 
     def _repr_html_(self) -> str:
         opening = f"<p>{escape(self.summary)}</p><p>{escape(self.coverage)}</p>"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{opening}{self._paragraphs_as_html()}</div>'
-
-    def _paragraphs_as_html(self) -> str:
-        main, minor = (
-            [
-                f"<p><strong>{escape(group.name)}.</strong> {escape(group.paragraph)}</p>"
-                for group in self._groups
-                if group.main == is_main
-            ]
-            for is_main in (True, False)
-        )
-        folded = f"<details><summary>The weaker groups ({len(minor)})</summary>{''.join(minor)}</details>"
-        return "".join(main) + folded * bool(minor)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{opening}{paragraphs_as_html(self)}</div>'
 
 
 def write_explanation(explanation: Explanation, path: PathLike) -> Path:
-    header = {"format": FORMAT, "format_version": files.FORMAT_VERSION}
-    content = {name.lstrip("_"): value for name, value in asdict(explanation).items()}
+    header = {"format": FORMAT, "format_version": headers.FORMAT_VERSION}
+    content = asdict(explanation)
+    content |= content.pop("measured")
     return write_atomically(path, json.dumps(header | content, indent=1, ensure_ascii=False) + "\n")
 
 
 def read_explanation(path: PathLike) -> Explanation:
     text = read_bytes(path)
-    with files.reading(path, "Circuitbook explanation"):
+    with headers.reading(path, "Circuitbook explanation"):
         content = json.loads(text)
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise ValueError("it has another format")
-        files.check_version(content)
-        values = {each.name: content[each.name.lstrip("_")] for each in fields(Explanation)}
-        kinds = get_type_hints(Explanation)
-        read = Explanation(*(TypeAdapter(kinds[name]).validate_python(each) for name, each in values.items()))
-        used = {span for group in read._groups for span in (group.span, group.looks_at or group.span)}
-        if not used or not used <= read._example.spans.keys():
+        headers.check_version(content)
+        measured = TypeAdapter(Measurements).validate_python(content)
+        read = TypeAdapter(Explanation).validate_python(content | {"measured": measured})
+        used = {span for group in read.measured.groups for span in (group.span, group.looks_at or group.span)}
+        if not used or not used <= read.measured.example.spans.keys():
             raise ValueError("its groups do not match its example")
         return read
+
+
+def paragraphs_as_html(explanation: Explanation) -> str:
+    main, minor = (
+        [
+            f"<p><strong>{escape(group.name)}.</strong> {escape(group.paragraph)}</p>"
+            for group in explanation.measured.groups
+            if group.main == is_main
+        ]
+        for is_main in (True, False)
+    )
+    folded = f"<details><summary>The weaker groups ({len(minor)})</summary>{''.join(minor)}</details>"
+    return "".join(main) + folded * bool(minor)

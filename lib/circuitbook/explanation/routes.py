@@ -23,17 +23,17 @@ def routes(circuit: Circuit, scores: Scores) -> pd.DataFrame:
     The columns are `source`, `span`, `receiver`, `channel`, `score` and `target`: the node that is fed. For
     a key or a value, that is the head at the later span which takes the most from this one.
     """
-    graph, edges = scores.graph, circuit._indices
+    graph, edges = scores.graph, circuit.indices
     if circuit.spans is None:
         edges = (edges + len(graph.connections) * torch.arange(graph.n_spans)[:, None]).flatten()
     edges = edges[edges < graph.n_within]
-    frame = names.describe(graph, edges).assign(score=scores._values[edges].double().numpy())
+    frame = names.describe(graph, edges).assign(score=scores.values[edges].double().numpy())
     frame = frame.assign(source=frame["sender"], span=frame["source_span"], target=frame["receiver"])
     if circuit.spans is not None:
         parts = graph.parts(edges)
         layer, port = torch.unravel_index(parts.receiver, (graph.n_layers + 1, 3 * graph.n_heads + 1))
         channel, head = port // graph.n_heads, port % graph.n_heads
-        written = node_sets.writers(graph, circuit._indices)[:, 1:].T.unflatten(0, (graph.n_layers, -1))
+        written = node_sets.writers(graph, circuit.indices)[:, 1:].T.unflatten(0, (graph.n_layers, -1))
         taken = (crossing_scores(scores).abs() + 1e-30 * graph.crossable) * written[:, :-1, None, :, None]
         later, at = (channel == 1) | (channel == 2), parts.source.clone()
         at[later] = taken.argmax(3)[layer[later], head[later], channel[later], at[later]]
@@ -62,6 +62,6 @@ def by_strength(routes: pd.DataFrame) -> pd.DataFrame:
 
 def crossing_scores(scores: Scores) -> Float[Tensor, "layer head channel target source"]:
     graph = scores.graph
-    dense = scores._values.new_zeros(graph.n_layers, graph.n_heads, len(CHANNELS), *graph.crossable.shape[1:])
-    dense[:, :, graph.crossable] = scores._values[graph.n_within :].view(graph.n_layers, graph.n_heads, -1)
+    dense = scores.values.new_zeros(graph.n_layers, graph.n_heads, len(CHANNELS), *graph.crossable.shape[1:])
+    dense[:, :, graph.crossable] = scores.values[graph.n_within :].view(graph.n_layers, graph.n_heads, -1)
     return dense

@@ -6,8 +6,8 @@ from itertools import chain, count
 
 import numpy as np
 
-from circuitbook.circuits.report import Report
-from circuitbook.explanation.activity import ANSWER, DISTRACTOR, RELATIONS
+from circuitbook.evaluation.report import Report
+from circuitbook.explanation.activity import AFTER_COPY, ANSWER, COPY, DISTRACTOR, OWN, RELATIONS
 from circuitbook.explanation.explanation import Example, Flow, Group
 from circuitbook.explanation.grouping import (
     CLEAR,
@@ -33,8 +33,8 @@ READS = {
 }
 PORTS = {"q": "the queries of ", "k": "the keys of ", "v": "the values of ", "": ""}
 PLACES = {
-    "an earlier copy": "an earlier copy of their own token",
-    "the token after an earlier copy": "the token after an earlier copy of their own",
+    COPY: "an earlier copy of their own token",
+    AFTER_COPY: "the token after an earlier copy of their own",
 }
 SINGULAR = {"they": "it", "They": "It", "their": "its", "them": "it"}
 SINGULAR |= {"look": "looks", "fetch": "fetches", "work": "works"}
@@ -247,11 +247,13 @@ class Words:
         alike = np.isclose(attention, attention[target], rtol=0.15)
         same = (i for i in range(n_spans, len(attention)) if alike[i] and holding[i] == target)
         index = target if target >= n_spans else next(same, None)
-        relation = "" if index is None else RELATIONS[index - n_spans]
-        if briefly and group.moves and (target >= n_spans or relation in RELATIONS[ANSWER:]):
-            relation = ""  # the box's name has it, or the word itself says it
-        relation = self._agree(group, relation if briefly else PLACES.get(relation, relation))
-        if group.looks_at is None or (relation.endswith(" own token") and not group.moves):
+        kind = None if index is None else index - len(attention)
+        if briefly and group.moves and (target >= n_spans or kind in (ANSWER, DISTRACTOR)):
+            kind = None  # the box's name has it, or the word itself says it
+        in_full = {} if briefly else PLACES
+        relation = "" if kind is None else self._agree(group, in_full.get(kind, RELATIONS[kind]))
+        names_own_token = kind == OWN or (kind == COPY and not briefly)
+        if group.looks_at is None or (names_own_token and not group.moves):
             return relation or f"the span {list(self.example.spans)[target]}"
         text = self.example.spans[group.looks_at]
         word = quote(text, 14) if briefly and text else self._at(group.looks_at)

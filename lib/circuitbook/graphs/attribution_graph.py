@@ -1,7 +1,7 @@
 """The attribution graph of one prompt."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Int
 from numpy import ndarray
 from torch import Tensor
 
 from circuitbook.circuits.names import row_limit
 from circuitbook.errors import InputError
-from circuitbook.graphs import pruning
-from circuitbook.graphs.influence import Network, stages_of
-from circuitbook.graphs.nodes import completed
+from circuitbook.graphs import graph_files, pruning
+from circuitbook.graphs.metadata import Contents
+from circuitbook.graphs.node_table import completed
+from circuitbook.graphs.pruning import Network, stages_of
 from circuitbook.storage import PathLike
 
 
@@ -43,7 +44,7 @@ class AttributionGraph:
     tokens: tuple[str, ...] = ()
     model: str = ""
     dictionary: str = ""
-    _file: Mapping[str, Any] = field(default_factory=dict)  # what else its file held, for saving it again
+    file_content: Mapping[str, Any] = field(default_factory=dict)  # what else its file held, to save it again
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -96,22 +97,23 @@ class AttributionGraph:
 
     def influence(self) -> pd.Series:
         """Each node's influence on the logits, over paths of every length, indexed by its id."""
-        return pd.Series(self._influence[0], index=pd.Index(self.nodes["id"]), name="influence", copy=True)
+        return pd.Series(
+            self.network.influence.nodes, index=pd.Index(self.nodes["id"]), name="influence", copy=True
+        )
 
     @property
     def replacement_score(self) -> float:
         """Of the influence that starts at an embedding or at an error, the embeddings' share."""
-        embeddings, errors = (
-            self._influence[0][self._kinds == kind].sum() for kind in ("embedding", "error")
-        )
+        influence, kinds = self.network.influence.nodes, self.network.kinds
+        embeddings, errors = (influence[kinds == kind].sum() for kind in ("embedding", "error"))
         return float(embeddings / (embeddings + errors)) if embeddings + errors else np.nan
 
     @property
     def completeness_score(self) -> float:
         """The share of a node's input that is not from errors, as a mean weighted by what nodes carry."""
-        influence = self._influence[0]
-        carried = influence.sum() + self._network.probabilities.sum()
-        return float(1 - influence[self._kinds == "error"].sum() / carried)
+        influence = self.network.influence.nodes
+        carried = influence.sum() + self.network.probabilities.sum()
+        return float(1 - influence[self.network.kinds == "error"].sum() / carried)
 
     def prune(self, node_threshold: float = 0.8, edge_threshold: float = 0.98) -> "AttributionGraph":
         """The nodes, and then the edges, that hold these shares of the influence, without dead ends."""
@@ -119,64 +121,61 @@ class AttributionGraph:
             pruning.share("node_threshold", node_threshold),
             pruning.share("edge_threshold", edge_threshold),
         )
-        return self._only(self._kept_edges([view])[0])
+        return subgraph(self, pruning.kept_edges(self.network, [view])[0])
 
     def to_frame(self, limit: int | None = None) -> pd.DataFrame:
         """A row an edge, most influential first: `source`, `target` (node ids), `weight` and `influence`."""
-        return self._describe(np.argsort(-self._influence[1], kind="stable")[: row_limit(limit)])
+        return describe_edges(
+            self, np.argsort(-self.network.influence.edges, kind="stable")[: row_limit(limit)]
+        )
 
     def save(self, path: PathLike, *, format: str = "neuronpedia") -> Path:
         """Write the graph as JSON, to upload to Neuronpedia or with `format="circuit-tracer"` for its viewer.
 
         The latter also lists it in the folder's `graph-metadata.json`. `load_graph` reads both.
         """
-        from circuitbook.graphs.files import save_graph  # that module needs this class
-
-        return save_graph(self, path, format)
+        contents = Contents(**{each.name: getattr(self, each.name) for each in fields(self)})
+        return graph_files.write(contents, self.network.influence.nodes, path, format)
 
     def __repr__(self) -> str:
         return f"AttributionGraph({len(self.nodes):,} nodes, {len(self):,} edges, on {self.prompt!r})"
 
     @cached_property
-    def _kinds(self) -> Shaped[ndarray, " node"]:
-        return self.nodes["kind"].to_numpy(dtype=str)
-
-    @cached_property
-    def _network(self) -> Network:
+    def network(self) -> Network:
+        """Its numbers as arrays, for pruning. :meta private:"""
         sources, targets = self.sources.numpy(), self.targets.numpy()
         strengths, probabilities = self.weights.double().abs().numpy(), self.nodes["probability"].to_numpy()
-        return Network(
-            sources, targets, strengths, probabilities, stages_of(sources, targets, len(self.nodes))
-        )
+        stages, kinds = stages_of(sources, targets, len(self.nodes)), self.nodes["kind"].to_numpy(dtype=str)
+        return Network(sources, targets, strengths, probabilities, stages, kinds)
 
-    @cached_property
-    def _influence(self) -> tuple[Float[ndarray, " node"], Float[ndarray, " edge"]]:
-        return self._network.influence()
 
-    def _kept_edges(self, views: Sequence[pruning.Thresholds]) -> list[Int[ndarray, " kept"]]:
-        return pruning.kept_edges(self._network, self._kinds, self._influence[0], views)
+def load_graph(path: PathLike) -> AttributionGraph:
+    """Read a graph that circuit-tracer, Neuronpedia or `AttributionGraph.save` wrote. It needs no model."""
+    return AttributionGraph(**graph_files.read(path)._asdict())
 
-    def _only(self, edges: Int[ndarray, " kept"]) -> "AttributionGraph":
-        """The graph of these edges, given in order, with their ends and every embedding and logit."""
-        sources, targets = self.sources.numpy()[edges], self.targets.numpy()[edges]
-        kept = np.isin(self._kinds, pruning.ALWAYS_KEPT)
-        kept[sources] = kept[targets] = True
-        row = kept.cumsum() - 1
-        return replace(
-            self,
-            nodes=self.nodes[kept].reset_index(drop=True),
-            sources=torch.from_numpy(row[sources]),
-            targets=torch.from_numpy(row[targets]),
-            weights=torch.from_numpy(self.weights.numpy()[edges]),
-        )
 
-    def _describe(self, edges: Int[ndarray, " edge"]) -> pd.DataFrame:
-        ids = self.nodes["id"].array
-        return pd.DataFrame(
-            {
-                "source": ids.take(self.sources.numpy()[edges]),
-                "target": ids.take(self.targets.numpy()[edges]),
-                "weight": self.weights.numpy()[edges].astype(float),
-                "influence": self._influence[1][edges],
-            }
-        )
+def subgraph(graph: AttributionGraph, edges: Int[ndarray, " kept"]) -> AttributionGraph:
+    """The graph of these edges, given in order, with their ends and every embedding and logit."""
+    sources, targets = graph.sources.numpy()[edges], graph.targets.numpy()[edges]
+    kept = np.isin(graph.network.kinds, pruning.ALWAYS_KEPT)
+    kept[sources] = kept[targets] = True
+    row = kept.cumsum() - 1
+    return replace(
+        graph,
+        nodes=graph.nodes[kept].reset_index(drop=True),
+        sources=torch.from_numpy(row[sources]),
+        targets=torch.from_numpy(row[targets]),
+        weights=torch.from_numpy(graph.weights.numpy()[edges]),
+    )
+
+
+def describe_edges(graph: AttributionGraph, edges: Int[ndarray, " edge"]) -> pd.DataFrame:
+    ids = graph.nodes["id"].array
+    return pd.DataFrame(
+        {
+            "source": ids.take(graph.sources.numpy()[edges]),
+            "target": ids.take(graph.targets.numpy()[edges]),
+            "weight": graph.weights.numpy()[edges].astype(float),
+            "influence": graph.network.influence.edges[edges],
+        }
+    )

@@ -13,10 +13,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuitbook.errors import InputError, warn
-from circuitbook.graphs import patching
+from circuitbook.graphs import feature_patching
 from circuitbook.graphs.attribution_graph import AttributionGraph
 from circuitbook.graphs.dictionaries import Dictionary, Neurons, rows
-from circuitbook.graphs.nodes import DESCRIPTIONS
+from circuitbook.graphs.node_table import DESCRIPTIONS
 from circuitbook.graphs.texts import Text, check_model, first_position, mlp_runs, tokenize, tokenize_all
 from circuitbook.graphs.transcoders import NEURONS, Transcoders, choose_dictionary
 from circuitbook.models.kernels import linear
@@ -66,10 +66,12 @@ def describe_features(
     if nodes.empty:
         return replace(graph, nodes=graph.nodes.assign(**dict.fromkeys(DESCRIPTIONS, "")))
 
-    table = patching.checked_features(nodes, dictionary, len(prompt)).assign(set=0)
-    places = torch.tensor(table[["set", *patching.PLACE]].to_numpy(dtype="int64"), device=model.device)
-    values = patching.activations_at(model._weights, dictionary, prompt[None], places)[0]
-    if not patching.agrees(nodes["activation"], values):
+    table = feature_patching.checked_features(nodes, dictionary, len(prompt)).assign(set=0)
+    places = torch.tensor(
+        table[["set", *feature_patching.PLACE]].to_numpy(dtype="int64"), device=model.device
+    )
+    values = feature_patching.activations_at(model.weights, dictionary, prompt[None], places)[0]
+    if not feature_patching.agrees(nodes["activation"], values):
         warn(
             f"The graph's activations are not those of {name} on its prompt, so these may describe other "
             "features. Check the model and transcoders= against the graph's."
@@ -114,7 +116,7 @@ def _responses(
         for index in features[:, 0].unique().tolist():
             _, chosen, signs = features[features[:, 0] == index].T
             coder = dictionary.coders[index]
-            values = coder.encode(dictionary.input(model._weights.layers[index], batch[index][0]))[0]
+            values = coder.encode(dictionary.input(model.weights.layers[index], batch[index][0]))[0]
             # Only a neuron of a gated MLP fires in both directions. Any other is merely off below zero.
             two_sided = isinstance(coder, Neurons) and coder.mlp.gate is not None
             columns.append(values[:, chosen].float() * (signs if two_sided else 1))
@@ -132,7 +134,7 @@ def _responses(
 
 def _promoted(model: Model, dictionary: Dictionary, features: Features) -> list[list[str]]:
     """By the direct path alone. What a cross-layer feature writes to each layer is added up."""
-    weights, directions = model._weights, []
+    weights, directions = model.weights, []
     unembedding = weights.unembedding.weight
     for index in features[:, 0].unique().tolist():
         _, chosen, signs = features[features[:, 0] == index].T

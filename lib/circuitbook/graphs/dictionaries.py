@@ -117,7 +117,7 @@ class Dictionary:
 
 
 def neurons(model: Model) -> Dictionary:
-    mlps = (layer.mlp for layer in model._weights.layers)
+    mlps = (layer.mlp for layer in model.weights.layers)
     coders = [Neurons(m.up.weight, m.up.bias, m.down.weight.T[:, None], m.down.bias, m) for m in mlps]
     return Dictionary(coders, MLP_INPUT, MLP_OUTPUT)
 

@@ -12,11 +12,11 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from circuitbook.batching.batches import progress
 from circuitbook.graphs.replacement import FrozenLayer
 from circuitbook.models.frozen import Parts
 from circuitbook.models.kernels import linear
 from circuitbook.models.layers import widen
-from circuitbook.tasks.batches import progress
 
 STREAM_VALUES = 2**22  # how many numbers are carried at once
 

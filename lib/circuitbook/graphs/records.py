@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
 from circuitbook.errors import warn
-from circuitbook.graphs.nodes import COLUMNS, completed, ids_of, layer_names
+from circuitbook.graphs.node_table import COLUMNS, completed, ids_of, layer_names
 
 Record = Mapping[str, Any]
 Index = Annotated[int, Field(ge=0, lt=2**31)]

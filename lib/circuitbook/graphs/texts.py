@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from circuitbook.errors import InputError
 from circuitbook.models.forward import forward
-from circuitbook.models.model import Model
+from circuitbook.models.model import Model, check_ready, check_token_ids
 from circuitbook.tasks.task import Task, check_pairing
 
 BATCH_TOKENS = 512
@@ -27,7 +27,7 @@ def check_model(model: Model) -> None:
         raise InputError(f"Expected a model, not a {type(model).__name__}. Pass what cb.load_model returns.")
     if model.tokenizer is None:
         raise InputError(f"{model.name} has no tokenizer. Give cb.load_model one.")
-    model._check_ready()
+    check_ready(model)
 
 
 def first_position(model: Model) -> int:
@@ -44,9 +44,9 @@ def tokenize(model: Model, text: str) -> Int[Tensor, " position"]:
         ids = ids[1:]
     if not ids:
         raise InputError("A prompt is empty. Give it at least one token.")
-    model._check_tokens(ids)
+    check_token_ids(model, ids)
     ids = [model.start_token] * first_position(model) + ids
-    if len(ids) > (limit := model._weights.max_tokens):
+    if len(ids) > (limit := model.weights.max_tokens):
         raise InputError(f"A prompt has {len(ids)} tokens, and the model takes {limit}. Shorten it.")
     return torch.tensor(ids, device=model.device)
 
@@ -75,5 +75,5 @@ def mlp_runs(
         used = torch.zeros_like(tokens, dtype=torch.bool)
         for row, text in zip(used, batch, strict=True):
             row[text.start : len(text.tokens)] = True
-        run = forward(model._weights, model._weights.embed(tokens))
+        run = forward(model.weights, model.weights.embed(tokens))
         yield [(layer.mlp_input[used], layer.mlp_output[used]) for layer in run.layers]

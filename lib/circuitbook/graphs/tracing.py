@@ -52,7 +52,7 @@ def trace(
         probability: The likeliest tokens stop once they hold this much of the probability.
     """
     check_model(model)
-    tokens, weights, first = tokenize(model, prompt), model._weights, first_position(model)
+    tokens, weights, first = tokenize(model, prompt), model.weights, first_position(model)
     features = whole_number("features", features, least=0)
     dictionary, name = choose_dictionary(model, transcoders)
     if prompt.endswith(" "):

@@ -39,23 +39,23 @@ class Transcoders:
 
     name: str
     model: str
-    _dictionary: Dictionary
+    dictionary: Dictionary
     held_out: pd.DataFrame | None = None
 
     @property
     def cross_layer(self) -> bool:
         """Whether a feature also writes to later layers."""
-        return self._dictionary.cross_layer
+        return self.dictionary.cross_layer
 
     @property
     def n_layers(self) -> int:
         """How many layers have a transcoder."""
-        return len(self._dictionary.coders)
+        return len(self.dictionary.coders)
 
     @property
     def n_features(self) -> int:
         """In all layers together."""
-        return sum(len(coder.encoder) for coder in self._dictionary.coders)
+        return sum(len(coder.encoder) for coder in self.dictionary.coders)
 
     def reconstruction(self, model: Model, texts: Iterable[str] | Task) -> pd.DataFrame:
         """A row a layer: the share of the variance of the MLP's output that is `explained` over the texts'
@@ -75,12 +75,11 @@ class Transcoders:
             other: Other transcoders for the same model; or the model, for its neurons.
             among: A graph on our features and one on the other's. Only the features in them are paired.
 
-        Returns:
-            A row a pair: `layer`, our `feature`, the `other` feature and their `cosine`.
+        It returns a row for each pair: `layer`, our `feature`, the `other` feature and their `cosine`.
         """
         if not isinstance(other, Transcoders | Model):
             raise InputError(f"Match with other transcoders or with a model, not a {type(other).__name__}.")
-        ours, theirs = self._dictionary, neurons(other) if isinstance(other, Model) else other._dictionary
+        ours, theirs = self.dictionary, neurons(other) if isinstance(other, Model) else other.dictionary
         if _shape(ours) != _shape(theirs):
             raise InputError(
                 f"One dictionary has {_shape(ours)} and the other {_shape(theirs)}. Use two for one model."
@@ -103,7 +102,7 @@ class Transcoders:
 
     def save(self, folder: PathLike) -> Path:
         """Write them in circuit-tracer's layout, to a new folder or over other transcoders."""
-        return transcoder_files.write(folder, self._dictionary, self.model)
+        return transcoder_files.write(folder, self.dictionary, self.model)
 
     def __repr__(self) -> str:
         kind = "cross-layer" if self.cross_layer else "per-layer"
@@ -134,12 +133,12 @@ def choose_dictionary(model: Model, transcoders: Transcoders | PathLike | None) 
         return own, NEURONS
     if not isinstance(transcoders, Transcoders):
         transcoders = load_transcoders(transcoders)
-    if _shape(transcoders._dictionary) != _shape(own):
+    if _shape(transcoders.dictionary) != _shape(own):
         raise InputError(
-            f"The transcoders {transcoders.name!r} have {_shape(transcoders._dictionary)}, and {model.name} "
+            f"The transcoders {transcoders.name!r} have {_shape(transcoders.dictionary)}, and {model.name} "
             f"has {_shape(own)}. Use them with {transcoders.model or 'the model that they were made for'}."
         )
-    return transcoders._dictionary, transcoders.name
+    return transcoders.dictionary, transcoders.name
 
 
 @torch.no_grad()
@@ -150,7 +149,7 @@ def measure(model: Model, dictionary: Dictionary, texts: Iterable[Text]) -> pd.D
     for batch in mlp_runs(model, texts):
         rebuilt = batch[0][0].new_zeros(len(batch[0][0]), model.n_layers, model.d_model)
         tokens += len(rebuilt)
-        for index, (layer, coder) in enumerate(zip(model._weights.layers, dictionary.coders, strict=True)):
+        for index, (layer, coder) in enumerate(zip(model.weights.layers, dictionary.coders, strict=True)):
             x = dictionary.input(layer, batch[index][0])
             activations, _ = coder.encode(x)
             rebuilt[:, index : index + coder.decoder.shape[1]] += decode(coder, activations)

@@ -1,4 +1,4 @@
-"""The ordinary forward pass, keeping what the scorer and the runner need.
+"""The ordinary forward pass, keeping what scoring and running a circuit need.
 
 It takes a padded batch, or the tokens of one packed. Attention always sees them padded, on the right, so the
 causal mask alone keeps padding out of every real position.

@@ -10,13 +10,26 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")  # noqa: SLF001
+
+
+def onednn_works() -> bool:
+    """That operator is private to PyTorch, which may remove or change it. So it is tried first."""
+    x = torch.arange(4, dtype=torch.float32, device="cpu").view(2, 2)
+    try:
+        return torch.equal(_onednn_linear(x, x, x[0]), F.linear(x, x, x[0]))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
 # On AMD processors PyTorch's default BLAS leaves AVX-512 unused. The oneDNN that it also ships does not.
 # On Intel's, the default is the faster.
 ONEDNN_PAYS = (
     "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and torch.backends.mkldnn.is_available()
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and onednn_works()
 )
 HUGE_PAGES_FROM, CACHE_LINE = 2**22, 64  # bytes
 WIDENED_AT_A_TIME = {"cpu": 2**20, "other": 2**26}  # numbers: to stay in a cache, or to keep a GPU busy
@@ -38,7 +51,7 @@ class _OneDNNLinear(torch.autograd.Function):
         ctx.weight = weight
         # oneDNN falls back on a very slow kernel for a weight with gaps, such as a slice of a fused one.
         dense = weight if weight.T.is_contiguous() else weight.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(x, dense, bias, "none", [], "")
+        return _onednn_linear(x, dense, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
@@ -92,7 +105,7 @@ def empty(shape: Sequence[int], like: Tensor) -> Tensor:
     return raw[start : start + size].view(like.dtype).view(shape)
 
 
-class Room:
+class Buffer:
     """Memory for one large result after another, of one dtype. Each `take` may overwrite the last."""
 
     def __init__(self) -> None:

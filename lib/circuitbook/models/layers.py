@@ -171,7 +171,7 @@ class Attention:
         """Gradients at `logits`, from those after the soft cap."""
         return gradient if self.cap is None else gradient * (1 - (logits / self.cap).tanh().square())
 
-    def capped_fall(self, logits: Tensor, fall: Tensor) -> Float[Tensor, "... query key"]:
+    def capped_change(self, logits: Tensor, fall: Tensor) -> Float[Tensor, "... query key"]:
         """How far the capped logits fall when `logits` fall by `fall`."""
         return fall if self.cap is None else soft_cap(logits, self.cap) - soft_cap(logits - fall, self.cap)
 

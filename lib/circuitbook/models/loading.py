@@ -19,14 +19,14 @@ from safetensors import SafetensorError
 
 from circuitbook.errors import InputError, warn
 from circuitbook.imports import collector_paused
+from circuitbook.models.copying import copy_of
 from circuitbook.models.families import reader_for
 from circuitbook.models.families.checkpoint import Checkpoint
 from circuitbook.models.forward import forward
 from circuitbook.models.hardware import choose_device, choose_dtype
 from circuitbook.models.model import Model
 from circuitbook.models.precision import warn_if_too_coarse
-from circuitbook.models.sources import MERGE, check_config, check_module, name_of, unwrapped
-from circuitbook.models.twins import twin_of
+from circuitbook.models.supported import MERGE, check_config, check_module, name_of, unwrapped
 from circuitbook.storage import expanded
 
 # These families were trained without a start token. TransformerLens gives them none either.
@@ -66,8 +66,8 @@ def load_model(
     elif not isinstance(source, Model):
         source = _from_module(source, device, dtype, revision, tokenizer)
     elif source.tokenizer is None and tokenizer is not None:
-        bare = _wrap(source._module, source.name, source.revision, _own(tokenizer), source._given_bridge)
-        source = replace(bare, _watch=source._watch)
+        bare = _wrap(source.module, source.name, source.revision, _own(tokenizer), source.given_bridge)
+        source = replace(bare, watch=source.watch)
     moved = device and choose_device(device).type != source.device.type
     if moved or (dtype and choose_dtype(dtype) != source.dtype):
         raise InputError(
@@ -120,9 +120,9 @@ def _from_module(module: Any, device: Any, dtype: Any, revision: str | None, tok
     elif module.name_or_path:
         tokenizer = _saved_tokenizer(name, revision)
         _warn_if_resized(module, revision)
-    twin = twin_of(module, device and choose_device(device), dtype and choose_dtype(dtype))
-    model = _wrap(twin, name, revision, tokenizer)
-    model._watch.add(module, model._weights)
+    copied = copy_of(module, device and choose_device(device), dtype and choose_dtype(dtype))
+    model = _wrap(copied, name, revision, tokenizer)
+    model.watch.add(module, model.weights)
     return model
 
 
@@ -133,7 +133,7 @@ def _from_bridge(bridge: Any, revision: str | None, tokenizer: Any) -> Model:
     elif tokenizer is not None:
         tokenizer = _own(tokenizer)
     model = _wrap(module, name_of(module), revision, tokenizer, bridge)
-    model._watch.add(module, model._weights, bridge)
+    model.watch.add(module, model.weights, bridge)
     return model
 
 
@@ -219,7 +219,7 @@ def _lacks(name: str, weight: str) -> InputError:
 @torch.no_grad()
 def _check_against_transformers(model: Model) -> None:
     """A variant of a family that we read wrongly would otherwise give wrong circuits in silence."""
-    weights, module = model._weights, model._module
+    weights, module = model.weights, model.module
     tokens = torch.linspace(0, model.d_vocab - 1, min(6, weights.max_tokens)).long()[None].to(model.device)
     ours = weights.unembed(forward(weights, weights.embed(tokens)).final).log_softmax(-1)
     if not ours.isfinite().all():

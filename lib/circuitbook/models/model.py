@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from circuitbook.errors import InputError
+from circuitbook.models.copying import bridge_over
 from circuitbook.models.layers import Weights
-from circuitbook.models.twins import bridge_over
 from circuitbook.models.watch import Watch
 
 
@@ -24,10 +24,11 @@ class Model:
     architecture: str
     tokenizer: Any
     start_token: int | None
-    _weights: Weights
-    _module: Any  # the transformers model, whose memory the weights share
-    _given_bridge: Any = None
-    _watch: Watch = field(default_factory=Watch)
+    # The engine's own
+    weights: Weights
+    module: Any  # the transformers model, whose memory the weights share
+    given_bridge: Any = None
+    watch: Watch = field(default_factory=Watch)
 
     @cached_property
     def bridge(self) -> Any:
@@ -35,71 +36,73 @@ class Model:
 
         Scores and circuits are computed without it, so they ignore your hooks, with a warning.
         """
-        if self._given_bridge is not None:
-            return self._given_bridge
-        bridge = bridge_over(self._module, self.tokenizer, self.name)
-        self._watch.add(bridge.original_model, self._weights, bridge)
+        if self.given_bridge is not None:
+            return self.given_bridge
+        bridge = bridge_over(self.module, self.tokenizer, self.name)
+        self.watch.add(bridge.original_model, self.weights, bridge)
         return bridge
 
     @property
     def n_parameters(self) -> int:
         """Tied weights count once."""
         with torch.device("meta"):  # from the configuration, since a bridge holds a fused q, k and v twice
-            return type(self._module)(self._module.config).num_parameters()
+            return type(self.module)(self.module.config).num_parameters()
 
     @property
     def n_layers(self) -> int:
         """The number of blocks."""
-        return len(self._weights.layers)
+        return len(self.weights.layers)
 
     @property
     def n_heads(self) -> int:
         """The number of query heads in a layer."""
-        return self._weights.layers[0].attention.n_heads
+        return self.weights.layers[0].attention.n_heads
 
     @property
     def d_model(self) -> int:
         """The width of the residual stream."""
-        return self._weights.token_embedding.shape[1]
+        return self.weights.token_embedding.shape[1]
 
     @property
     def d_vocab(self) -> int:
         """The number of token ids."""
-        return self._weights.token_embedding.shape[0]
+        return self.weights.token_embedding.shape[0]
 
     @property
     def device(self) -> torch.device:
         """Where the weights are."""
-        return self._weights.token_embedding.device
+        return self.weights.token_embedding.device
 
     @property
     def dtype(self) -> torch.dtype:
         """The weights' number format."""
-        return self._weights.token_embedding.dtype
+        return self.weights.token_embedding.dtype
 
     @cached_property
-    def _vocabulary_hash(self) -> str:
-        """Equal for two models that read the same token ids the same way."""
+    def vocabulary_hash(self) -> str:
+        """Equal for two models that read the same token ids the same way. :meta private:"""
         vocabulary = json.dumps([self.start_token, self.d_vocab, self.tokenizer.get_vocab()], sort_keys=True)
         return hashlib.sha256(vocabulary.encode()).hexdigest()
 
-    def _check_ready(self) -> None:
-        """Each job calls this as it starts, so that it never runs another model than the user thinks."""
-        if torch.amp.is_autocast_available(self.device.type) and torch.is_autocast_enabled(self.device.type):
-            raise InputError(
-                "torch.autocast would round this job's logits and scores. Call it outside that block, and "
-                "for half precision give cb.load_model a dtype=."
-            )
-        self._watch.check(self.name)
-
-    def _check_tokens(self, ids: Iterable[int]) -> None:
-        """For ids from the tokenizer, which may have been given more tokens than the model."""
-        if (last := max(ids, default=0)) >= self.d_vocab:
-            raise InputError(
-                f"The tokenizer has the token {self.tokenizer.decode([last])!r}, and {self.name} has no "
-                "embedding for it. Pass the model's own tokenizer, or call resize_token_embeddings on the "
-                "transformers model and load it again."
-            )
-
     def __repr__(self) -> str:
         return f"Model({self.name}: {self.n_layers} layers of {self.n_heads} heads, width {self.d_model})"
+
+
+def check_ready(model: Model) -> None:
+    """Each job calls this as it starts, so that it never runs another model than the user thinks."""
+    if torch.amp.is_autocast_available(model.device.type) and torch.is_autocast_enabled(model.device.type):
+        raise InputError(
+            "torch.autocast would round this job's logits and scores. Call it outside that block, and "
+            "for half precision give cb.load_model a dtype=."
+        )
+    model.watch.check(model.name)
+
+
+def check_token_ids(model: Model, ids: Iterable[int]) -> None:
+    """For ids from the tokenizer, which may have been given more tokens than the model."""
+    if (last := max(ids, default=0)) >= model.d_vocab:
+        raise InputError(
+            f"The tokenizer has the token {model.tokenizer.decode([last])!r}, and {model.name} has no "
+            "embedding for it. Pass the model's own tokenizer, or call resize_token_embeddings on the "
+            "transformers model and load it again."
+        )

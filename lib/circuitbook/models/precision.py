@@ -33,7 +33,7 @@ def warn_if_too_coarse(model: Model) -> bool:
 
 def agreement(model: Model) -> float:
     """The median cosine between a prompt's gradients in the two formats, at the stream before each layer."""
-    weights = model._weights
+    weights = model.weights
     embedding = weights.embed(_tokens(model))
     exact, contrast = _gradients(weights, widen(embedding), widened)
     rounded, _ = _gradients(weights, embedding, lambda layer: layer, contrast)
@@ -44,7 +44,7 @@ def agreement(model: Model) -> float:
 
 def _tokens(model: Model) -> Int[Tensor, "prompt position"]:
     """Spread over the vocabulary, since a model need not read English or have a tokenizer."""
-    length = min(TOKENS, model._weights.max_tokens)
+    length = min(TOKENS, model.weights.max_tokens)
     tokens = torch.linspace(0, model.d_vocab - 1, PROMPTS * length).long().view(length, -1).T
     if model.start_token is not None:
         tokens[:, 0] = model.start_token

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from circuitbook.errors import InputError, warn
-from circuitbook.models.hooks import users_hooks
 from circuitbook.models.layers import Weights, map_tensors
 
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size in bytes
 SAMPLED_BYTES = 2**26  # of a model that was copied whole, where a missed edit cannot mix old and new
+TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+LIBRARIES = ("transformers.", "transformer_lens.", "accelerate.")  # whose own hooks are no user's
 
 
 class Watch:
@@ -101,7 +102,7 @@ class _Snapshot:
         bits = (
             torch.atleast_2d(tensor.detach()).flatten(1)[:: self.step].view(INTEGERS[tensor.element_size()])
         )
-        edits = tensor._version if self.step > 1 and not tensor.is_inference() else 0
+        edits = tensor._version if self.step > 1 and not tensor.is_inference() else 0  # noqa: SLF001
         parts = [bits.sum(0, dtype=bits.dtype), bits.sum(1, dtype=bits.dtype), bits.amax(0)]
         return torch.cat(parts) + edits % 100
 
@@ -111,7 +112,7 @@ def _tensors(parts: dict[str, Any]) -> dict[str, Tensor]:
     return {
         f"{path}.{name}": tensor
         for path, part in parts.items()
-        for name, tensor in (part._parameters | part._buffers).items()
+        for name, tensor in (part._parameters | part._buffers).items()  # noqa: SLF001
         if tensor is not None and not name.endswith("inv_freq")
     }
 
@@ -140,3 +141,20 @@ def _hook_name(path: str, part: Any) -> str:
 
 def _plain(path: str) -> str:
     return path.replace("._original_component", "") or "the whole model"
+
+
+def users_hooks(module: Any) -> set[Any]:
+    """The keys of a user's hooks on this module alone. A replaced `forward` counts as one."""
+    own = vars(module)
+    hooks = {key: hook for table in TABLES for key, hook in own[table].items()}
+    # A hook point wraps what it is given in a function of its own.
+    for handle in (*own.get("fwd_hooks", ()), *own.get("bwd_hooks", ())):
+        if handle.hook.id in hooks:
+            hooks[handle.hook.id] = handle.user_hook
+    if "forward" in own:
+        hooks["forward"] = own["forward"]
+    return {key for key, hook in hooks.items() if not _home(hook).startswith(LIBRARIES)}
+
+
+def _home(hook: Any) -> str:
+    return getattr(getattr(hook, "func", hook), "__module__", None) or ""

@@ -1,17 +1,14 @@
-"""Running notebooks and building the book. Notebooks import the names below; the rest serves the commands."""
+"""What notebooks import, as `page`: outputs, exercises, claims and recorded runs."""
 
 from typing import TYPE_CHECKING
 
 from circuitbook.publishing.asking import guard_released_notebook, was_set
-from circuitbook.publishing.authors_files import download
+from circuitbook.publishing.book_files import book_file, download
 from circuitbook.publishing.cards import show_claims
 from circuitbook.publishing.claims import Claim
 from circuitbook.publishing.exercises import Check
 from circuitbook.publishing.feedback import expect
-from circuitbook.publishing.intervals import bootstrap, mean_of, with_interval
-from circuitbook.publishing.live_parameters import convert_parameters
 from circuitbook.publishing.markup import code, listed
-from circuitbook.publishing.measures import rank_correlation, size_to_reach
 from circuitbook.publishing.outputs import (
     finding,
     keep,
@@ -20,10 +17,19 @@ from circuitbook.publishing.outputs import (
     say,
     show_diagram,
     show_figure,
+    show_source,
     show_table,
     show_view,
 )
-from circuitbook.publishing.recordings import book_file, load_recording
+from circuitbook.publishing.parameters import convert_parameters
+from circuitbook.publishing.recordings import load_recording
+from circuitbook.publishing.statistics import (
+    bootstrap,
+    mean_of,
+    rank_correlation,
+    size_to_reach,
+    with_interval,
+)
 
 if TYPE_CHECKING:
     from circuitbook.views.diagram import Diagram
@@ -50,6 +56,7 @@ __all__ = [
     "show_claims",
     "show_diagram",
     "show_figure",
+    "show_source",
     "show_table",
     "show_view",
     "size_to_reach",

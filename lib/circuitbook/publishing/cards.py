@@ -14,7 +14,9 @@ from circuitbook.publishing.claims import (
     UNTESTABLE,
     Claim,
     from_row,
+    has_label,
     to_row,
+    without_label,
 )
 from circuitbook.publishing.outputs import FORMAT_VERSION, display, keep_table
 
@@ -31,7 +33,6 @@ COLOURS = {
 }
 AS_TYPED = "tex2jax_ignore mathjax_ignore"
 _WHOSE = {"paper": "The paper", "ours": "Our own guess", "check": "What should be true"}
-_RECORDED = "recorded"  # a claim's setting starts with this if a recorded run measured it
 _LATER_FIELDS = {"kind": "paper", "question": "", "case": "", "changed": "", "why": "", "unit": ""}
 
 
@@ -61,7 +62,7 @@ class Card:
     def shown(self) -> list[Row]:
         """A recorded run is the larger, so it replaces the live ones: of the paper's version, and of ours."""
         versions = ([row for row in self.rows if bool(row["changed"]) == ours] for ours in (False, True))
-        return [row for rows in versions for row in _preferring(_is_recorded, rows)]
+        return [row for rows in versions for row in _preferring(lambda row: row["recorded"], rows)]
 
     @property
     def standing(self) -> list[Row]:
@@ -119,8 +120,8 @@ class Card:
 
 def gather(rows: Iterable[Row]) -> list[Card]:
     """Measurements with one statement make one card. Those of the first release lack some fields."""
-    alike: dict[tuple[str, str], list[Row]] = {}
-    for row in (_LATER_FIELDS | stored for stored in rows):
+    alike: dict[tuple[Any, Any], list[Row]] = {}
+    for row in (_LATER_FIELDS | {"recorded": has_label(stored["setting"])} | stored for stored in rows):
         alike.setdefault((row["kind"], row["statement"]), []).append(row)
     return [Card(rows) for rows in alike.values()]
 
@@ -131,6 +132,9 @@ def show_claims(*claims: Claim, name: str = "claims") -> None:
 
     rows = [to_row(claim) for claim in claims]
     keep_table(pd.DataFrame(rows), name)
+    rows = [
+        row | {"recorded": True} if claim.recorded else row for row, claim in zip(rows, claims, strict=True)
+    ]
     text = "\n".join(
         f"{claim.verdict}: {claim.statement}" + (f" ({claim.case})" if claim.case else "") for claim in claims
     )
@@ -162,8 +166,7 @@ def _reported(rows: list[Row]) -> str:
 
 def _ours(rows: list[Row]) -> str:
     def answer(row: Row) -> str:
-        why_not = re.sub(rf"^{_RECORDED}( run)?: ", "", row["setting"])
-        return _value(row) or f"no fair test ({why_not})"
+        return _value(row) or f"no fair test ({without_label(row['setting'])})"
 
     if len(rows) == 1:
         return escape(f"{answer(rows[0])}." + f" The case: {rows[0]['case']}." * bool(rows[0]["case"]))
@@ -219,7 +222,3 @@ def _bullets(lines: Iterable[str]) -> str:
 
 def _preferring(test: Callable[[Row], bool], rows: list[Row]) -> list[Row]:
     return [row for row in rows if test(row)] or rows
-
-
-def _is_recorded(row: Row) -> bool:
-    return row["setting"].startswith(_RECORDED)

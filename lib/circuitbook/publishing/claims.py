@@ -1,7 +1,8 @@
 """A claim beside our measurement, with a verdict that a rule computes."""
 
 import math
-from dataclasses import asdict, dataclass
+import re
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from circuitbook.errors import InputError, unknown
@@ -9,6 +10,8 @@ from circuitbook.errors import InputError, unknown
 REPRODUCED, DIFFERS, UNTESTABLE = "reproduced", "differs", "not testable at this scale"
 HOLDS, FAILS = "holds", "does not hold"  # only what a paper said can be reproduced, or differ
 KINDS = ("paper", "ours", "check")
+# How a table marks a recorded run's setting. Released notebooks write it themselves.
+_LABEL = re.compile("^recorded(( run)?: )?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +35,7 @@ class Claim:
         at_least, at_most: The range, ends included. Give one or both, and choose them before measuring.
         ours, interval, setting: Our value, its 95% interval, and what it was measured on. Where nothing
             could be measured, leave the first two out and say why in `setting`.
+        recorded: Whether a recorded run measured it. On a card, it then replaces a live run's measurement.
     """
 
     statement: str
@@ -49,6 +53,7 @@ class Claim:
     at_most: float | None = None
     ours: float | None = None
     interval: tuple[float, float] | None = None
+    recorded: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -92,7 +97,17 @@ def to_row(claim: Claim) -> dict[str, Any]:
     }
     texts = {name: value for name, value in asdict(claim).items() if isinstance(value, str)}
     finite = {name: None if x is None or not math.isfinite(x) else float(x) for name, x in numbers.items()}
+    if claim.recorded and not has_label(claim.setting):
+        texts["setting"] = f"recorded run: {claim.setting}"
     return {**texts, **finite, "verdict": claim.verdict}
+
+
+def has_label(setting: str) -> bool:
+    return _LABEL.match(setting) is not None
+
+
+def without_label(setting: str) -> str:
+    return _LABEL.sub(lambda label: "" if label[1] else label[0], setting)
 
 
 def from_row(row: dict[str, Any]) -> Claim:

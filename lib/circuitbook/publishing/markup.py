@@ -12,12 +12,6 @@ if TYPE_CHECKING:
 MATHS = 'class="math'
 # Sphinx loads MathJax only where it sees maths, and it does not look into captions.
 HIDDEN_MATHS = "<span hidden>${}$</span>"
-INSTALL = "install-circuitbook"  # tags the set-up cell
-SETUP = "setup"  # tags the Markdown note that older notebooks have in its place
-
-
-def tagged(cell: dict[str, Any], tag: str) -> bool:
-    return tag in cell["metadata"].get("tags", [])
 
 
 def visible(text: str) -> str:

@@ -1,10 +1,12 @@
 """What a notebook shows and hands over. Live, these only display; under a command they also write files."""
 
 import base64
+import inspect
 import io
 import json
 import math
 import os
+import pkgutil
 import re
 import textwrap
 from collections.abc import Callable, Iterable
@@ -95,9 +97,9 @@ def keep_table(frame: "DataFrame", name: str) -> None:
 def _text_columns(frame: "DataFrame") -> list[str]:
     from pandas.api.types import infer_dtype
 
-    from circuitbook.publishing.tables import _flatten
+    from circuitbook.publishing.tables import flattened
 
-    columns = _flatten(frame).items()
+    columns = flattened(frame).items()
     return [str(name) for name, column in columns if infer_dtype(column.astype(object)) == "string"]
 
 
@@ -105,6 +107,15 @@ def show_view(view: Viewable, name: str, *, caption: str) -> None:
     """Show an interactive view. It is exported as views/NAME.html."""
     _export("views", f"{name}.html", view.save)
     _show(view._repr_html_(), name, caption)
+
+
+def show_source(*names: str) -> None:
+    """Show functions as they stand in the installed library, such as "attribution.peap.within_position"."""
+    functions = [pkgutil.resolve_name(f"circuitbook.{name}") for name in names]
+    file = f"lib/{functions[0].__module__.replace('.', '/')}.py"
+    source = "\n\n".join(map(inspect.getsource, functions))
+    marks = {"circuitbook": {"format_version": FORMAT_VERSION, "source": list(names)}}
+    display({"text/markdown": f"From `{file}`:\n\n```python\n{source}```", "text/plain": source}, marks)
 
 
 def keep(thing: Savable, name: str) -> None:

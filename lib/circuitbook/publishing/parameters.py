@@ -1,41 +1,25 @@
-"""A notebook's parameters: reading their declarations, and converting given values to the declared types."""
+"""A notebook's parameters, and converting given values to their declared types.
+
+Inside a running notebook its file is unknown, so the declarations then come from IPython's history of cells.
+"""
 
 import ast
-import io
 import re
-import tokenize
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any
 
 import yaml
 from pydantic import ConfigDict, TypeAdapter
 
 from circuitbook.errors import InputError, quoted
-from circuitbook.safe_yaml import BoundedLoader
+from circuitbook.safe_yaml import TAG_ERRORS, TextLoader
 
 _SCALARS = {"int": int, "float": float, "bool": bool, "str": str}
 _TYPE = re.compile(r"(?P<list>list\[)?(?P<scalar>int|float|bool|str)(?(list)\])(?P<optional> \| None)?")
-_IMPORT = "from typing import Optional"
 _NOTHING = ("", "~", "none", "null")
-TAG_ERRORS = (ValueError, LookupError, AttributeError, RecursionError)  # from the constructors of YAML
-
-
-class TextLoader(BoundedLoader):
-    """YAML that guesses no types: it would read 007 as 7, `no` as False and 1e-3 as text."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
-        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node, seen = super().compose_mapping_node(anchor), set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:  # YAML would let the later one win, silently
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-            seen.add(key.value)
-        return node
+_CELLS_READ = "_cells_read_for_parameters"
 
 
 @dataclass(frozen=True)
@@ -68,36 +52,10 @@ def _adapter(name: str, *, listed: bool) -> TypeAdapter[Any]:
     return TypeAdapter(list[scalar] if listed else scalar, config=ConfigDict(allow_inf_nan=False))
 
 
-def declared(source: str, notebook: str) -> dict[str, Parameter]:
-    """Read a parameters cell without running it."""
-    try:
-        statements = ast.parse(source).body
-    except (SyntaxError, ValueError) as error:
-        raise _malformed(notebook, getattr(error, "text", None) or source) from None
-    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
-    comments = {t.start[0]: t.string.lstrip("# ") for t in tokens if t.type == tokenize.COMMENT}
-    parameters = [_parameter(line, comments, notebook) for line in statements if ast.unparse(line) != _IMPORT]
-    return {parameter.name: parameter for parameter in parameters}
-
-
 def read_type(hint: ast.expr) -> str | None:
     """The type, if a parameter may have it. `Optional[X]`, which papermill needs, reads as `X | None`."""
     written = re.sub(r"^Optional\[(.+)\]$", r"\1 | None", ast.unparse(hint))
     return written if _TYPE.fullmatch(written) else None
-
-
-def _parameter(line: ast.stmt, comments: dict[int, str], notebook: str) -> Parameter:
-    match line:
-        case ast.AnnAssign(ast.Name(name), hint, ast.expr() as value) if kind := read_type(hint):
-            try:
-                default = ast.literal_eval(value)
-            except (ValueError, TypeError):
-                raise _malformed(notebook, ast.unparse(line)) from None
-            # The formatter may spread a long line, and its comment, over several.
-            span = range(line.lineno, (line.end_lineno or line.lineno) + 1)
-            doc = " ".join(comments[number] for number in span if number in comments)
-            return Parameter(name, kind, default, doc)
-    raise _malformed(notebook, ast.unparse(line))
 
 
 def _split(given: object) -> object:
@@ -107,9 +65,66 @@ def _split(given: object) -> object:
     return yaml.load(given if given.lstrip().startswith("[") else f"[{given}]", TextLoader)
 
 
-def _malformed(notebook: str, line: str) -> InputError:
-    return InputError(
-        f"Cannot read `{line.strip()}` in the parameters cell of {notebook}. Write each line as "
-        "`name: type = value  # what it is`, with a plain value and a type that is int, float, bool, str "
-        "or a list of one of them, with or without `Optional[...]` around it."
-    )
+def convert_parameters(variables: dict[str, Any]) -> None:
+    """Give each parameter its declared type, as `circuitbook run` does. Pass it `globals()`.
+
+    It acts once after each run of the parameters cell, since later cells may reuse a name.
+    """
+    history = variables.get("In", [])
+    latest_first = map(_declarations, reversed(history[variables.get(_CELLS_READ, 0) :]))
+    for parameter in next(filter(None, latest_first), []):
+        value = variables.get(parameter.name, ...)
+        if isinstance(value, str | int | float | list | None):  # a Path, say, is the reader's own choice
+            converted = parameter.convert(_as_written(parameter, value))
+            variables[parameter.name] = parameter.default if converted == parameter.default else converted
+    variables[_CELLS_READ] = len(history)
+
+
+def _declarations(cell: str) -> list[Parameter]:
+    """Unlike a stored notebook, a reader may compute a value, or add a line without a type."""
+    try:
+        lines = ast.parse(cell).body
+    except SyntaxError:
+        return []
+    if not all(isinstance(line, ast.AnnAssign | ast.Assign | ast.Import | ast.ImportFrom) for line in lines):
+        return []
+    return [
+        Parameter(ast.unparse(line.target), kind, _default(line.value), "")
+        for line in lines
+        if isinstance(line, ast.AnnAssign) and line.value and (kind := read_type(line.annotation))
+    ]
+
+
+def _default(value: ast.expr) -> object:
+    try:
+        return ast.literal_eval(value)
+    except (ValueError, TypeError):
+        return ...
+
+
+def _as_written(parameter: Parameter, value: object) -> object:
+    """Undo papermill's guess at the type."""
+    if isinstance(value, str | list) or (value is None and parameter.type.endswith("None")):
+        return value
+    if "str" not in parameter.type:
+        return str(value)
+    if (text := _papermill_options().get(parameter.name)) is None:
+        raise InputError(
+            f"The parameter {parameter.name} takes {parameter.type}, not {quoted(value)}. "
+            f"Put the text in quotes, or give it to papermill as `-r {parameter.name} TEXT`."
+        )
+    return text
+
+
+def _papermill_options() -> dict[str, str]:
+    """Each -p of the papermill command that started this kernel. Only there is 007 not yet 7."""
+    import psutil
+
+    try:
+        words = psutil.Process(psutil.Process().ppid()).cmdline()
+    except psutil.Error:
+        return {}
+    if "papermill" not in [Path(word).stem for word in words[:3]]:
+        return {}
+    triples = zip(words, words[1:], words[2:], strict=False)
+    return {name: text for flag, name, text in triples if flag in ("-p", "--parameters")}

@@ -8,12 +8,12 @@ from html import escape
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_float, is_integer_dtype, is_numeric_dtype, is_scalar
 
+from circuitbook.datasets.files.cells import GUARD, guarded, unguarded
 from circuitbook.publishing.markup import visible
-from circuitbook.tasks.guards import GUARD, guarded, unguarded
 
 
 def to_html(frame: pd.DataFrame, digits: int) -> str:
-    table = _flatten(frame)
+    table = flattened(frame)
     sides = ["right" if is_numeric_dtype(t) and not is_bool_dtype(t) else "left" for t in table.dtypes]
 
     def row(tag: str, values: tuple[object, ...]) -> str:
@@ -32,7 +32,7 @@ def to_html(frame: pd.DataFrame, digits: int) -> str:
 
 
 def to_csv(frame: pd.DataFrame) -> bytes:
-    table, text = _flatten(frame), io.StringIO()
+    table, text = flattened(frame), io.StringIO()
     rows = [table.columns, *table.itertuples(index=False, name=None)]
     csv.writer(text).writerows(map(_exported, row) for row in rows)
     # Without a byte-order mark, Excel reads the file in the local encoding.
@@ -53,7 +53,7 @@ def from_csv(content: bytes, text: str = "") -> pd.DataFrame:
     return frame.replace(GUARD, "", regex=True).rename(columns=unguarded)
 
 
-def _flatten(frame: pd.DataFrame) -> pd.DataFrame:
+def flattened(frame: pd.DataFrame) -> pd.DataFrame:
     """One row of headers, with the index among the columns unless it only numbers the rows."""
     headers = [" ".join(map(str, c)).strip() if isinstance(c, tuple) else c for c in frame.columns]
     table, index = frame.set_axis(headers, axis="columns"), frame.index

@@ -1,1 +1,1 @@
-"""Spans: the named parts into which every prompt of a task is cut."""
+"""Ways to cut prompts into spans when nobody gave any: by alignment, or by asking Claude."""

@@ -17,11 +17,10 @@ from circuitbook.models.model import Model
 from circuitbook.schema.alignment import estimate_profile, match
 from circuitbook.schema.cutting import cut, pattern
 from circuitbook.schema.layouts import MOST_UNLIKE, recorded, tokens_of, with_cuts
-from circuitbook.schema.layouts import lay_over as lay_over
 from circuitbook.schema.saliency import saliency
-from circuitbook.schema.spans import Layout
 from circuitbook.tasks.metrics import MetricFunction
-from circuitbook.tasks.task import Task, check_pairing
+from circuitbook.tasks.spans import Layout
+from circuitbook.tasks.task import Task, check_pairing, rows_by_answer
 
 SAMPLE = 32
 MOST_ANCHORS = 12  # scores take memory in proportion to the spans
@@ -30,7 +29,7 @@ MOST_ANCHORS = 12  # scores take memory in proportion to the spans
 def align(model: Model, task: Task, *, metric: str | MetricFunction | None = None) -> Task:
     """The same prompts, cut into spans by alignment. Saliency is that of `metric`, by default the task's."""
     check_pairing(model, task)
-    answers = task._by_answer()
+    answers = rows_by_answer(task)
     if len(answers) > SAMPLE:
         answers = [answers[index * len(answers) // SAMPLE] for index in range(SAMPLE)]
     sample = task[[rows[0] for rows in answers]]
@@ -39,7 +38,7 @@ def align(model: Model, task: Task, *, metric: str | MetricFunction | None = Non
     masks = _masks(model, task, answers, metric)
     differing: Counter[int] = Counter()
     salient: Counter[int] = Counter()
-    for prompt, mask, (before, _) in zip(prompts, masks, sample._templates, strict=True):
+    for prompt, mask, (before, _) in zip(prompts, masks, sample.templates, strict=True):
         for column, position in match(profile, prompt).items():
             differing[column] += prompt.differs[position]
             salient[column] += mask[before + position]
@@ -59,15 +58,15 @@ def align(model: Model, task: Task, *, metric: str | MetricFunction | None = Non
     used = [slots[index] for index in kept]
     names = [f"{kind}{used[: index + 1].count(kind)}" for index, kind in enumerate(used)]
     counts = [[each[index] for index in kept] + [1] for each in counts]
-    _warn_if_unlike(task, names, counts)
+    _warn_if_unlike(task, used, counts)
     return with_cuts(task, (*names, "last"), recorded(layout, task, counts), counts)
 
 
-def _warn_if_unlike(task: Task, names: list[str], counts: list[list[int]]) -> None:
+def _warn_if_unlike(task: Task, kinds: list[str], counts: list[list[int]]) -> None:
     """Words that differ are the firm points of an alignment. Where they do not line up, it is a guess."""
-    meant = {span for span, name in enumerate(names) if name.startswith("differs")}
+    meant = {span for span, kind in enumerate(kinds) if kind == "differs"}
     found = list(map(pattern, counts, tokens_of(task)))
-    unlike = [set(found[rows[0]]) - {len(names)} != meant for rows in task._by_answer()]
+    unlike = [set(found[rows[0]]) - {len(kinds)} != meant for rows in rows_by_answer(task)]
     if sum(unlike) > MOST_UNLIKE * len(unlike):
         warn(
             "The aligned spans are a guess: the pairs differ in unlike numbers of places, or in more than "

@@ -7,10 +7,11 @@ the profile is then estimated again from the aligned prompts.
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
+from circuitbook.tasks.spans import Column
 
 # What a match earns. Differing tokens weigh most, since they are rarely the same word twice.
 SAME_TOKEN, BOTH_DIFFER, ANY_MATCH, GAP = 3.0, 4.0, 0.25, -1.0
@@ -25,15 +26,6 @@ class Tokens(NamedTuple):
     ids: Sequence[int]
     differs: Sequence[bool]
     last_differs: bool = False
-
-
-@dataclass(frozen=True)
-class Column:
-    tokens: tuple[tuple[int, float], ...]  # the commonest ids, with their shares
-    differs: float
-
-    def share(self, token: int) -> float:
-        return dict(self.tokens).get(token, 0.0)
 
 
 def estimate_profile(prompts: Sequence[Tokens]) -> tuple[Column, ...]:

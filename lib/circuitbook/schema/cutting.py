@@ -14,7 +14,7 @@ from itertools import accumulate, groupby, pairwise
 from typing import Literal
 
 from circuitbook.schema.alignment import Tokens, match
-from circuitbook.schema.spans import Layout
+from circuitbook.tasks.spans import Layout
 
 Fit = Literal["kept", "realigned", "misfit"]
 Pairing = list[tuple[range, range]]  # some columns, and the positions that belong to them

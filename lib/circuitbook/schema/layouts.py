@@ -7,9 +7,9 @@ from itertools import accumulate, pairwise
 
 from circuitbook.errors import InputError, warn
 from circuitbook.schema import cutting
-from circuitbook.schema.alignment import Column, Tokens, column_of
-from circuitbook.schema.spans import Layout, Schema, is_by_token, own_names
-from circuitbook.tasks.task import Task
+from circuitbook.schema.alignment import Tokens, column_of
+from circuitbook.tasks.spans import Column, Layout, Schema, is_by_token, own_names
+from circuitbook.tasks.task import Task, own_positions, rows_by_answer, with_own_spans
 
 MOST_UNLIKE = 0.2  # the share of a task's prompts that may stray before it counts as keeping to no pattern
 SPANS_SHOWN, CHARACTERS_SHOWN = 40, 60
@@ -20,7 +20,7 @@ REMEDY = (
 
 def tokens_of(task: Task) -> list[Tokens]:
     prompts = []
-    for pair, own in zip(task.pairs, task._own_positions(), strict=True):
+    for pair, own in zip(task.pairs, own_positions(task), strict=True):
         clean, corrupted = (ids[own.start : own.stop] for ids in (pair.clean, pair.corrupted or pair.clean))
         *differs, last = (a != b for a, b in zip(clean, corrupted, strict=True))
         prompts.append(Tokens(clean[:-1], differs, last))
@@ -30,20 +30,16 @@ def tokens_of(task: Task) -> list[Tokens]:
 def has_token_spans(task: Task) -> bool:
     """Whether each token has a span of its own, be it in columns that `to_frame` wrote."""
     names = own_names(task.spans)
-    if (
-        len(names) < 2
-        or not is_by_token(names)
-        or any(len(own) != len(names) for own in task._own_positions())
-    ):
+    if len(names) < 2 or not is_by_token(names) or any(len(own) != len(names) for own in own_positions(task)):
         return False
     first = task.spans.index(names[0])
-    return all(set(counts[first : first + len(names) - 1]) == {1} for counts in task._schema.counts)
+    return all(set(counts[first : first + len(names) - 1]) == {1} for counts in task.schema.counts)
 
 
 def layout_of(task: Task) -> Layout | None:
     """None if the spans were given, since their names then say what they hold."""
-    if task._schema.layout or not has_token_spans(task):
-        return task._schema.layout
+    if task.schema.layout or not has_token_spans(task):
+        return task.schema.layout
     prompts = tokens_of(task)
     columns = zip(*(zip(each.ids, each.differs, strict=True) for each in prompts), strict=True)
     layout = by_position([column_of(members) for members in columns])
@@ -57,7 +53,7 @@ def by_position(profile: Sequence[Column]) -> Layout:
 def recorded(layout: Layout, task: Task, counts: Sequence[Sequence[int]]) -> Layout:
     """The layout with the patterns of its own prompts under these cuts, and an example of the commonest."""
     found = list(map(cutting.pattern, counts, tokens_of(task)))
-    tally = Counter(found[rows[0]] for rows in task._by_answer())
+    tally = Counter(found[rows[0]] for rows in rows_by_answer(task))
     patterns = tuple(each for each, _ in tally.most_common())
     row = found.index(patterns[0])
     free = len(tally) > 1 and [*tally.values()].count(1) > MOST_UNLIKE * tally.total()
@@ -80,7 +76,7 @@ def recovered(names: tuple[str, ...], layout: Layout | None, differing: Collecti
 
 
 def with_cuts(task: Task, names: tuple[str, ...], layout: Layout, counts: Sequence[Sequence[int]]) -> Task:
-    return task._with_own_spans(Schema(names, tuple(map(tuple, counts)), automatic=True, layout=layout))
+    return with_own_spans(task, Schema(names, tuple(map(tuple, counts)), automatic=True, layout=layout))
 
 
 def lay_over(task: Task, names: tuple[str, ...], layout: Layout) -> Task:
@@ -88,7 +84,7 @@ def lay_over(task: Task, names: tuple[str, ...], layout: Layout) -> Task:
     names, prompts = own_names(names), tokens_of(task)
     by_token = is_by_token(names)
     counts, fits = zip(*(cutting.fit(layout, prompt, by_token=by_token) for prompt in prompts), strict=True)
-    answers = Counter(fits[rows[0]] for rows in task._by_answer())
+    answers = Counter(fits[rows[0]] for rows in rows_by_answer(task))
     verdict = "misfit" if answers["misfit"] else "realigned"
     if answers[verdict]:
         row, some = fits.index(verdict), f"{answers[verdict]} of these {answers.total()} prompts"
@@ -128,13 +124,13 @@ def shown(names: Sequence[str], texts: Sequence[str], differing: Collection[int]
 
 
 def _texts(task: Task, row: int, counts: Sequence[int]) -> tuple[str, ...]:
-    bounds = pairwise(accumulate(counts, initial=task._own_positions()[row].start))
-    return tuple(task._tokenizer.decode(task.pairs[row].clean[start:stop]) for start, stop in bounds)
+    bounds = pairwise(accumulate(counts, initial=own_positions(task)[row].start))
+    return tuple(task.tokenizer.decode(task.pairs[row].clean[start:stop]) for start, stop in bounds)
 
 
 def _typical(task: Task, layout: Layout) -> list[str]:
     """For a file without an example: each column's commonest token, where it has even those."""
     spans: list[list[int]] = [[] for _ in range(len(layout.anchors) + sum(layout.gaps) + 1)]
     for span, column in zip(cutting.column_spans(layout), layout.profile, strict=True):
-        spans[span] += [token for token, _ in column.tokens[:1] if 0 <= token < len(task._tokenizer)]
-    return [task._tokenizer.decode(ids) or "?" for ids in spans]
+        spans[span] += [token for token, _ in column.tokens[:1] if 0 <= token < len(task.tokenizer)]
+    return [task.tokenizer.decode(ids) or "?" for ids in spans]

@@ -7,13 +7,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from circuitbook.batching import memory
+from circuitbook.batching.batches import batches
 from circuitbook.errors import InputError
 from circuitbook.models.forward import forward, last_logits
 from circuitbook.models.layers import widen
 from circuitbook.models.model import Model
-from circuitbook.tasks import memory
-from circuitbook.tasks.batches import Batch, batches
-from circuitbook.tasks.metrics import Metric, MetricFunction, check_finite, choose_metric, kl
+from circuitbook.tasks.metrics import Batch, Metric, MetricFunction, check_finite, choose_metric, kl
 from circuitbook.tasks.task import Task, check_pairing
 
 
@@ -52,7 +52,7 @@ def saliency(
 
 @torch.enable_grad()
 def _gradient_times_input(model: Model, batch: Batch, metric: Metric) -> Float[Tensor, "batch position"]:
-    weights = model._weights
+    weights = model.weights
     embedding = weights.embed(batch.clean).requires_grad_()
     logits = last_logits(weights, forward(weights, embedding).final, batch.lengths)
     [gradient] = torch.autograd.grad(

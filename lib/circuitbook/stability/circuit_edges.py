@@ -10,12 +10,12 @@ from jaxtyping import Float, Int
 from numpy import ndarray
 
 from circuitbook.circuits import names
-from circuitbook.circuits.circuit import Circuit, pooled
+from circuitbook.circuits.circuit import Circuit, carried_over, pooled
 from circuitbook.circuits.graph import Graph
 from circuitbook.circuits.matching import edge_map
 from circuitbook.circuits.origin import Origin
 from circuitbook.errors import InputError, warn
-from circuitbook.stability.whole import Edges
+from circuitbook.graphs.pruning import Edges
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class CircuitEdges:
         total, scored, influence = np.zeros((3, len(graph)))
         for name, circuit in circuits.items():
             _check_comparable(name, circuit, first, pool)
-            scores = circuit._scores.double().numpy()
+            scores = circuit.edge_scores.double().numpy()
             known = ~np.isnan(scores)
             scores = np.where(known, scores, 0)
             if pool:
@@ -57,7 +57,7 @@ class CircuitEdges:
         """Without positions, an edge is held if it is held in any span."""
         if not isinstance(part, Circuit):
             raise InputError(f"Expected a Circuit, not a {type(part).__name__}.")
-        ours, theirs, edges = self.graph, part.graph, part._indices.numpy()
+        ours, theirs, edges = self.graph, part.graph, part.indices.numpy()
         if _shape(ours) != _shape(theirs) or ours.spans not in (None, theirs.spans):
             raise InputError(
                 f"{part!r} has other layers, heads or spans than the consensus. Give one like its views."
@@ -79,7 +79,9 @@ def in_one_layout(circuits: Mapping[str, Circuit]) -> dict[str, Circuit]:
         _check_comparable(name, circuit, first, pool=False)
     graphs = {circuit.graph.layout: circuit.graph for circuit in circuits.values()}
     places = {layout: edge_map(graph, first.graph) for layout, graph in graphs.items()}
-    return {name: each._moved(first.graph, places[each.graph.layout]) for name, each in circuits.items()}
+    return {
+        name: carried_over(each, first.graph, places[each.graph.layout]) for name, each in circuits.items()
+    }
 
 
 def _shape(graph: Graph) -> tuple[int, int, bool, bool]:

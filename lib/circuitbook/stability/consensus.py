@@ -1,13 +1,17 @@
 """CIRCUS: the edges that survive the analyst's choices (Parekh, arXiv 2603.00523).
 
-1. B views each hold some edges of one whole: an attribution graph, or the edges of a model.
+The symbols are those of the notebook circus/consensus.
+
+1. B views each hold a set E_b of the edges of one full graph: an attribution graph, or a model's edges.
 2. An edge's stability s(e) is the share of the views that hold it, and C_τ = {e : s(e) ≥ τ}.
 3. The core has s = 1, the contingent tier 0.5 ≤ s < 1, and noise is the rest of the views' union.
-4. The influence retained by a set of edges is its share of the whole's edge weight. The paper sums raw
+4. The influence retained by a set of edges is its share of the full graph's edge weight. The paper sums raw
    |weights|, which is `by="weight"` here, and cuts the union by them too.
+
+`ensembles.py` makes the views, which for an attribution graph takes `graphs/pruning.py`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -23,12 +27,29 @@ from circuitbook.circuits.circuit import Circuit
 from circuitbook.circuits.names import row_limit
 from circuitbook.errors import InputError, unknown, warn, whole_number
 from circuitbook.graphs.attribution_graph import AttributionGraph
-from circuitbook.graphs.pruning import share
-from circuitbook.stability.ensembles import gather
+from circuitbook.graphs.pruning import Edges, share
+from circuitbook.stability.ensembles import FullGraph, Part, gather
 from circuitbook.stability.graph_edges import GraphEdges
-from circuitbook.stability.whole import Edges, Part, Whole
 
 TIERS = ("core", "contingent", "noise")
+
+
+def stability(views: Collection[Edges], n_edges: int) -> Float[ndarray, " e"]:
+    """s(e) = (1/B) Σ_b 1[e ∈ E_b]. A view is the numbers of its edges."""
+    votes = np.zeros(n_edges)
+    for E_b in views:
+        votes[E_b] += 1
+    return votes / len(views)
+
+
+def at_least(s: Float[ndarray, " e"], tau: float) -> Edges:
+    """C_τ = {e : s(e) ≥ τ}, among the edges that any view holds."""
+    # The margin lets 0.28 mean 7 views of 25, whichever way it was rounded.
+    return np.flatnonzero((s > 0) & (s >= tau - 1e-10))
+
+
+def tier(s: Float[ndarray, " e"]) -> ndarray:
+    return np.array(TIERS, dtype=object)[(s < 1).astype(int) + (s < 0.5)]
 
 
 def consensus(
@@ -61,7 +82,7 @@ class Consensus(Generic[Part]):
     the edges named, dead ends included.
     """
 
-    _whole: Whole[Part]
+    _full: FullGraph[Part]
     _held: Mapping[str, Edges]
 
     def __len__(self) -> int:
@@ -99,7 +120,7 @@ class Consensus(Generic[Part]):
     def alternatives(self, limit: int | None = 10, *, tau: float = 0.5) -> pd.DataFrame:
         """The most influential edges of C_τ outside the core, with the `views` that hold each."""
         edges = np.setdiff1d(self._at(tau), self._at(1), assume_unique=True)
-        edges = _strongest(edges, self._whole.influence)[: row_limit(limit)]
+        edges = _strongest(edges, self._full.influence)[: row_limit(limit)]
         names, held = (
             np.array([*self._held]),
             np.array([np.isin(edges, view) for view in self._held.values()]),
@@ -107,18 +128,20 @@ class Consensus(Generic[Part]):
         return self._describe(edges).assign(views=[tuple(names[column].tolist()) for column in held.T])
 
     def retained(self, part: Part, by: str = "influence") -> float:
-        """A part's share of the whole's edge influence, or with `by="weight"` of its raw |weight|."""
-        return float(self._shares(by)[self._whole.locate(part)].sum())
+        """A part's share of the full graph's edge influence, or with `by="weight"` of its raw |weight|."""
+        return float(self._shares(by)[self._full.locate(part)].sum())
 
     def divergence(self, part: Part, by: str = "influence") -> float:
-        """KL(whole ‖ part), in nats, between the logits' shares of what flows into them.
+        """KL(full graph ‖ part), in nats, between the logits' shares of what flows into them.
 
         It is infinite if the part cuts a logit off.
         """
-        whole, edges, shares = self._graph("divergence"), self._whole.locate(part), self._shares(by)
-        logits, targets = whole.graph._kinds == "logit", whole.network.targets
-        full, kept = (np.bincount(targets[some], shares[some], len(logits))[logits] for some in (..., edges))
-        return float(rel_entr(full / (full.sum() or 1), kept / (kept.sum() or 1)).sum())
+        full, edges, shares = self._graph("divergence"), self._full.locate(part), self._shares(by)
+        logits, targets = full.network.kinds == "logit", full.network.targets
+        before, kept = (
+            np.bincount(targets[some], shares[some], len(logits))[logits] for some in (..., edges)
+        )
+        return float(rel_entr(before / (before.sum() or 1), kept / (kept.sum() or 1)).sum())
 
     def cut_union(self, size: int | None = None, by: str = "influence") -> Part:
         """A baseline: the union's strongest edges, as many as the core has unless `size` says otherwise."""
@@ -143,7 +166,7 @@ class Consensus(Generic[Part]):
 
     def tiers(self) -> pd.DataFrame:
         """A row a tier: its `edges`, their `share` of the union, and its `influence` and `weight`."""
-        table = self._levels.groupby(_tier(self._levels.index.to_numpy())).sum().reindex(TIERS, fill_value=0)
+        table = self._levels.groupby(tier(self._levels.index.to_numpy())).sum().reindex(TIERS, fill_value=0)
         table.insert(1, "share", table["edges"] / max(len(self), 1))
         return table.rename_axis("tier")
 
@@ -151,10 +174,10 @@ class Consensus(Generic[Part]):
         """A row for each edge of the union, the most stable and then the most influential first.
 
         The columns are `source` and `target` (for circuits, `edge`), `stability`, `tier`, the signed
-        `weight`, and the edge's share of the whole's `influence`. Circuits add the parts of the names,
+        `weight`, and the edge's share of the full graph's `influence`. Circuits add the parts of the names,
         where a crossing edge has its head as the `sender`: a sum by sender counts that head twice.
         """
-        edges = _strongest(_strongest(self._at(0), self._whole.influence), self._counts)
+        edges = _strongest(_strongest(self._at(0), self._full.influence), self._stability)
         return self._describe(edges[: row_limit(limit)])
 
     def __repr__(self) -> str:
@@ -163,15 +186,12 @@ class Consensus(Generic[Part]):
         return f"Consensus({len(self._held)} views, {sizes}{equal})"
 
     @cached_property
-    def _counts(self) -> Int[ndarray, " edge"]:
-        counts = np.zeros(len(self._whole.influence), dtype=np.int32)
-        for edges in self._held.values():
-            counts[edges] += 1
-        return counts
+    def _stability(self) -> Float[ndarray, " edge"]:
+        return stability(self._held.values(), len(self._full.influence))
 
     @cached_property
     def _measures(self) -> dict[str, Float[ndarray, " edge"]]:
-        totals = {"influence": self._whole.influence, "weight": self._whole.strengths}
+        totals = {"influence": self._full.influence, "weight": self._full.strengths}
         return {name: values / (values.sum() or 1) for name, values in totals.items()}
 
     @cached_property
@@ -179,12 +199,12 @@ class Consensus(Generic[Part]):
         """Totals over the edges of each stability."""
         views = len(self._held)
         weights = {"edges": None, **self._measures}
-        totals = {name: np.bincount(self._counts, each, views + 1)[1:] for name, each in weights.items()}
+        votes = np.rint(self._stability * views).astype(int)
+        totals = {name: np.bincount(votes, each, views + 1)[1:] for name, each in weights.items()}
         return pd.DataFrame(totals, index=pd.Index(np.arange(1, views + 1) / views, name="tau"))
 
     def _at(self, tau: float) -> Edges:
-        # The tolerance lets a τ such as 0.28 mean 7 views of 25, whichever way it was rounded.
-        return np.flatnonzero(self._counts >= max(1, share("tau", tau) * len(self._held) - 1e-9))
+        return at_least(self._stability, share("tau", tau))
 
     def _size(self, size: int | None = None) -> int:
         if size is None:
@@ -198,7 +218,7 @@ class Consensus(Generic[Part]):
         return size
 
     def _part(self, edges: Edges, **rule: object) -> Part:
-        return self._whole.part(edges, {"views": len(self._held), **rule})
+        return self._full.part(edges, {"views": len(self._held), **rule})
 
     def _shares(self, by: str) -> Float[ndarray, " edge"]:
         if by not in self._measures:
@@ -206,24 +226,20 @@ class Consensus(Generic[Part]):
         return self._measures[by]
 
     def _graph(self, method: str) -> GraphEdges:
-        if not isinstance(self._whole, GraphEdges):
+        if not isinstance(self._full, GraphEdges):
             raise InputError(
                 f"{method} needs an attribution graph, and these views are circuits. Widen a circuit with "
                 "at(tau), and judge it with cb.evaluate."
             )
-        return self._whole
+        return self._full
 
     def _describe(self, edges: Int[ndarray, " edge"]) -> pd.DataFrame:
-        frame, stability = self._whole.describe(edges), self._counts[edges] / len(self._held)
+        frame, s = self._full.describe(edges), self._stability[edges]
         column = list(frame).index("weight")
         frame.insert(column + 1, "influence", self._shares("influence")[edges])
-        frame.insert(column, "tier", pd.Series(_tier(stability), dtype=str))
-        frame.insert(column, "stability", stability)
+        frame.insert(column, "tier", pd.Series(tier(s), dtype=str))
+        frame.insert(column, "stability", s)
         return frame
-
-
-def _tier(stability: Float[ndarray, " edge"]) -> ndarray:
-    return np.array(TIERS, dtype=object)[(stability < 1).astype(int) + (stability < 0.5)]
 
 
 def _strongest(edges: Int[ndarray, " edge"], values: ndarray) -> Int[ndarray, " edge"]:

@@ -1,20 +1,21 @@
-"""What the user gives `consensus`, as a whole and the edges that each view holds of it."""
+"""What the user gives `consensus`, as one full graph and the edges that each view holds of it."""
 
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
+from numpy import ndarray
 
 from circuitbook.circuits.circuit import Circuit
 from circuitbook.errors import InputError
 from circuitbook.graphs.attribution_graph import AttributionGraph
-from circuitbook.graphs.pruning import Thresholds, share
+from circuitbook.graphs.pruning import Edges, Thresholds, kept_edges, share
 from circuitbook.stability.circuit_edges import CircuitEdges, in_one_layout
 from circuitbook.stability.graph_edges import GraphEdges, overlay
-from circuitbook.stability.whole import Edges, Whole
 
 # Our reconstruction of the paper's three sets of views. The smaller two move the thresholds apart.
 PRESETS = {
@@ -24,7 +25,28 @@ PRESETS = {
 }
 
 
-def gather(source: Any, views: Any, match: Any) -> tuple[Whole[Any], dict[str, Edges]]:
+Part = TypeVar("Part")
+
+
+class FullGraph(Protocol[Part]):
+    """The numbered edges that the views were cut from. A part is a graph or a circuit."""
+
+    @property
+    def influence(self) -> Float[ndarray, " edge"]: ...
+
+    @property
+    def strengths(self) -> Float[ndarray, " edge"]:
+        """The magnitudes of the raw weights."""
+
+    def part(self, edges: Edges, rule: dict[str, object]) -> Part: ...
+
+    def locate(self, part: Part) -> Edges: ...
+
+    def describe(self, edges: Int[ndarray, " edge"]) -> pd.DataFrame:
+        """A row an edge, with the columns that name it first and then `weight`."""
+
+
+def gather(source: Any, views: Any, match: Any) -> tuple[FullGraph[Any], dict[str, Edges]]:
     if not (match is None or isinstance(match, pd.DataFrame) or (isinstance(match, str) and match == "pool")):
         raise InputError(f'match is "pool" or a table of matching features, not {match!r}.')
     if isinstance(source, AttributionGraph):
@@ -45,15 +67,15 @@ def gather(source: Any, views: Any, match: Any) -> tuple[Whole[Any], dict[str, E
     if views is not None or isinstance(match, pd.DataFrame):
         raise InputError("Each circuit is a view already. Leave out views=, and any table of features.")
     members = in_one_layout(members) if match is None else members
-    whole = CircuitEdges.of(members, pool=match is not None)
-    return whole, {name: whole.locate(circuit) for name, circuit in members.items()}
+    full = CircuitEdges.of(members, pool=match is not None)
+    return full, {name: full.locate(circuit) for name, circuit in members.items()}
 
 
 def _of_graphs(
     graphs: dict[str, AttributionGraph], views: Any, match: Any
 ) -> tuple[GraphEdges, dict[str, Edges]]:
     settings = None if views is None else _settings(views)
-    whole, places = overlay(graphs, match)
+    full, places = overlay(graphs, match)
     held = {}
     for (name, graph), place in zip(graphs.items(), places, strict=True):
         if settings is None:
@@ -62,14 +84,14 @@ def _of_graphs(
             held |= {
                 f"{name}: {view}": np.unique(place[edges]) for view, edges in _cut(graph, settings).items()
             }
-    return whole, held
+    return full, held
 
 
 def _cut(graph: AttributionGraph, settings: dict[str, Thresholds | AttributionGraph]) -> dict[str, Edges]:
     pairs = [view for view in settings.values() if isinstance(view, tuple)]
-    pruned, whole = dict(zip(pairs, graph._kept_edges(pairs), strict=True)), GraphEdges.of(graph)
+    pruned, full = dict(zip(pairs, kept_edges(graph.network, pairs), strict=True)), GraphEdges.of(graph)
     return {
-        name: pruned[view] if isinstance(view, tuple) else whole.locate(view)
+        name: pruned[view] if isinstance(view, tuple) else full.locate(view)
         for name, view in settings.items()
     }
 

@@ -12,10 +12,9 @@ from numpy import ndarray
 
 from circuitbook.errors import InputError
 from circuitbook.graphs import pruning
-from circuitbook.graphs.attribution_graph import AttributionGraph
-from circuitbook.graphs.influence import Network
-from circuitbook.graphs.nodes import DESCRIPTIONS
-from circuitbook.stability.whole import Edges
+from circuitbook.graphs.attribution_graph import AttributionGraph, describe_edges, subgraph
+from circuitbook.graphs.node_table import DESCRIPTIONS
+from circuitbook.graphs.pruning import Edges, Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +25,14 @@ class GraphEdges:
 
     @classmethod
     def of(cls, graph: AttributionGraph) -> "GraphEdges":
-        return cls(graph, graph._network, graph._influence[1])
+        return cls(graph, graph.network, graph.network.influence.edges)
 
     @property
     def strengths(self) -> Float[ndarray, " edge"]:
         return self.network.strengths
 
     def part(self, edges: Edges, rule: dict[str, object]) -> AttributionGraph:
-        return self.graph._only(edges)
+        return subgraph(self.graph, edges)
 
     def locate(self, part: AttributionGraph) -> Edges:
         if not isinstance(part, AttributionGraph):
@@ -56,13 +55,12 @@ class GraphEdges:
         return edges
 
     def describe(self, edges: Int[ndarray, " edge"]) -> pd.DataFrame:
-        return self.graph._describe(edges).drop(columns="influence")
+        return describe_edges(self.graph, edges).drop(columns="influence")
 
     def pruned_without(self, edges: Edges, view: pruning.Thresholds) -> Edges:
         """What pruning keeps once these edges are zeroed."""
         rest = np.delete(np.arange(len(self.graph)), edges)
-        network = self.network.only(rest)
-        return rest[pruning.kept_edges(network, self.graph._kinds, network.influence()[0], [view])[0]]
+        return rest[pruning.kept_edges(self.network.only(rest), [view])[0]]
 
     @cached_property
     def _keys(self) -> Int[ndarray, " edge"]:
@@ -103,9 +101,9 @@ def overlay(
     merged = AttributionGraph(
         nodes, sources, targets, weights, first.prompt, first.tokens, first.model, dictionary, groups=groups
     )
-    network = replace(merged._network, strengths=mean([graph._network.strengths for graph in each]))
+    network = replace(merged.network, strengths=mean([graph.network.strengths for graph in each]))
     # As shares, or a dictionary with longer paths would count for more.
-    influence = mean([graph._influence[1] / (graph._influence[1].sum() or 1) for graph in each])
+    influence = mean([flow / (flow.sum() or 1) for flow in (graph.network.influence.edges for graph in each)])
     return GraphEdges(merged, network, influence), np.split(places, np.cumsum([*map(len, keys)])[:-1])
 
 

@@ -7,10 +7,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuitbook.errors import InputError, whole_number
-from circuitbook.models.decoding import decode
+from circuitbook.models.generation import decode
 from circuitbook.models.model import Model
 from circuitbook.steering.subspaces import Shift
-from circuitbook.steering.texts import encode, in_order, text_batches
+from circuitbook.steering.tokenising import encode, in_order, text_batches
 
 
 @torch.no_grad()
@@ -54,18 +54,18 @@ def _decoded(
     everywhere = shift is not None and shift.positions == "all"
     for rows, tokens, lengths in text_batches(model, encoded, batch_size, "Steering"):
         after_start = torch.arange(tokens.shape[1], device=model.device) >= int(model.start_token is not None)
-        yield rows, decode(model._weights, tokens, lengths, vectors[rows], after_start & everywhere, steps)
+        yield rows, decode(model.weights, tokens, lengths, vectors[rows], after_start & everywhere, steps)
 
 
 def _end_tokens(model: Model) -> Int[Tensor, " token"]:
     """A chat model may have several."""
-    own = getattr(getattr(model._module, "generation_config", None), "eos_token_id", None)
+    own = getattr(getattr(model.module, "generation_config", None), "eos_token_id", None)
     ends = [model.tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])]
     return torch.tensor([end for end in ends if end is not None], dtype=torch.long, device=model.device)
 
 
 def _fit(model: Model, shift: Shift | None, prompts: int) -> Float[Tensor, "prompt layer head d_head"]:
-    shape = (model.n_layers, model.n_heads, model._weights.layers[0].attention.d_head)
+    shape = (model.n_layers, model.n_heads, model.weights.layers[0].attention.d_head)
     if shift is None:
         shift = Shift(torch.zeros(1, *shape))
     if not isinstance(shift, Shift):

@@ -22,7 +22,7 @@ from circuitbook.errors import InputError, unknown, whole_number
 from circuitbook.models.forward import layer_by_layer
 from circuitbook.models.layers import widen
 from circuitbook.models.model import Model
-from circuitbook.steering.texts import TextBatch, encode, in_order, listed, text_batches
+from circuitbook.steering.tokenising import TextBatch, encode, in_order, listed, text_batches
 
 RULES, POSITIONS = ("fact", "style"), ("last", "all")
 
@@ -148,6 +148,6 @@ def subspace(
 
 
 def _last_outputs(model: Model, batch: TextBatch) -> Float[Tensor, "batch layer head d_head"]:
-    layers = layer_by_layer(model._weights, model._weights.embed(batch.tokens))
+    layers = layer_by_layer(model.weights, model.weights.embed(batch.tokens))
     last = torch.arange(len(batch.rows), device=model.device), batch.lengths - 1
     return torch.stack([widen(layer.z[last]) for layer in layers], dim=1)

@@ -1,1 +1,1 @@
-"""Prompt pairs, where they come from, and what is measured on them."""
+"""Prompt pairs, their spans, and what is measured on them."""

@@ -1,21 +1,65 @@
-"""What is measured at the last position. Every metric gives a value a prompt, and larger is better."""
+"""Metrics, and the `Batch` that they are given. Each has a value for each prompt, and larger is better."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuitbook.errors import InputError, unknown
 from circuitbook.models.layers import Weights
 from circuitbook.models.model import Model
-from circuitbook.tasks.batches import Batch
+from circuitbook.models.packing import Packing
 from circuitbook.tasks.task import Task
 
 Logits = Float[Tensor, "batch vocabulary"]
 Values = Float[Tensor, " batch"]
+UNPACKED = Packing(torch.empty(0), torch.empty(0, 0), (0,))
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some prompts of a task, padded on the right, as a metric receives them.
+
+    Attributes:
+        rows: Each prompt's index in the task.
+        spans: Each token's span, counted from 1; 0 marks the start token and padding.
+        answers, distractors: The sets of tokens, as masks over the vocabulary.
+        full_logits: The whole model's last logits on the clean prompts.
+    """
+
+    rows: Int[Tensor, " batch"]
+    clean: Int[Tensor, "batch position"]
+    corrupted: Int[Tensor, "batch position"] | None
+    lengths: Int[Tensor, " batch"]
+    spans: Int[Tensor, "batch position"]
+    answers: Bool[Tensor, "batch vocabulary"]
+    distractors: Bool[Tensor, "batch vocabulary"]
+    full_logits: Float[Tensor, "batch vocabulary"] | None = None
+    # The engine's own. A batch made by hand, to try a metric, needs none of them.
+    row_numbers: Sequence[int] = ()  # `rows` on the host, which a GPU need not be asked for
+    packing: Packing = UNPACKED
+    named_tokens: Int[Tensor, " some"] | None = None  # every answer and distractor of these prompts
+
+    @cached_property
+    def narrowed(self) -> "Batch":
+        """As if the vocabulary held only the named tokens. :meta private:"""
+        return replace(
+            self,
+            answers=self.answers[:, self.named_tokens],
+            distractors=self.distractors[:, self.named_tokens],
+        )
+
+    @cached_property
+    def full_distribution(self) -> tuple[Tensor, Tensor]:
+        """The whole model's probabilities and their logs, once for all circuits. :meta private:"""
+        assert self.full_logits is not None
+        return (logs := self.full_logits.log_softmax(-1)).exp(), logs
+
+
 MetricFunction = Callable[[Tensor, Batch], Tensor]
 
 
@@ -38,7 +82,7 @@ def prob_diff(logits: Logits, batch: Batch) -> Values:
 
 def kl(logits: Logits, batch: Batch) -> Values:
     """Minus KL(whole model ‖ these logits)."""
-    probabilities, logs = batch._full_distribution
+    probabilities, logs = batch.full_distribution
     return (probabilities * (logits.log_softmax(-1) - logs)).sum(-1)
 
 
@@ -66,12 +110,12 @@ class Metric:
     def at(self, weights: Weights, final: Float[Tensor, "batch d"], batch: Batch) -> Values:
         """From the last tokens' final stream. A logit difference needs only a few rows of the unembedding."""
         if self.function is logit_diff:
-            return logit_diff(weights.unembed(final, batch._named), batch._narrowed)
+            return logit_diff(weights.unembed(final, batch.named_tokens), batch.narrowed)
         return self(weights.unembed(final), batch)
 
     def __call__(self, logits: Logits, batch: Batch) -> Values:
-        if self.function is logit_diff and batch._named is not None:
-            return logit_diff(logits[:, batch._named], batch._narrowed)
+        if self.function is logit_diff and batch.named_tokens is not None:
+            return logit_diff(logits[:, batch.named_tokens], batch.narrowed)
         values = self.function(logits, batch)
         if not isinstance(values, Tensor) or values.shape != logits.shape[:1]:
             got = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else type(values).__name__
@@ -105,7 +149,7 @@ def choose_metric(metric: str | MetricFunction | None, task: Task) -> Metric:
         raise unknown("metric", name, METRICS)
     chosen = Metric(name, METRICS[name])
     if chosen.is_difference and not task.pairs[0].distractors:
-        remedy = "With `every_piece`, use log_prob." if task._appended else "Add the column, or use log_prob."
+        remedy = "With `every_piece`, use log_prob." if task.appended else "Add the column, or use log_prob."
         raise InputError(f"{name} needs distractors, and this task has none. {remedy}")
     return chosen
 

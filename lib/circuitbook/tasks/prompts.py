@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from circuitbook.errors import InputError, unknown
-from circuitbook.models.model import Model
-from circuitbook.schema.spans import count_tokens, validate
+from circuitbook.models.model import Model, check_token_ids
 from circuitbook.tasks.chat import own_offsets, template_of
+from circuitbook.tasks.spans import count_tokens, validate
 from circuitbook.tasks.task import Pair
 
 MOST_TOKENS = 8192
@@ -40,11 +40,10 @@ UNSEEN_PIECE = (
 UNSEEN_CHARACTERS = re.compile(
     r"[\x00-\x08\x1b\xa0\xad\u200b\u202f\u2060\ufeff\ufffd]|[a-zA-Z][\u0300-\u036f]"
 )
-UNEQUAL_REMEDY = "Patching needs them to line up: change a word, or leave such rows out with `drop_unequal`."
 
 
 class UnequalPair(InputError):
-    """A clean and a corrupted prompt that do not line up."""
+    """A clean and a corrupted prompt that do not line up. The message has the cause, and no remedy."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,7 @@ class Encoder:
             return ()
         ids = self._tokens(text)[0]
         bare, spaced = (self._pieces(text, ids, each) for each in (word, f" {word}"))
-        fits = len(ids) + max(len(bare), len(spaced)) - 1 <= min(self.model._weights.max_tokens, MOST_TOKENS)
+        fits = len(ids) + max(len(bare), len(spaced)) - 1 <= min(self.model.weights.max_tokens, MOST_TOKENS)
         known = max(ids + bare + spaced, default=0) < self.model.d_vocab
         return (
             (bare, spaced, ids) if len(ids) > (self.model.start_token is not None) and fits and known else ()
@@ -320,7 +319,7 @@ class Encoder:
         )
 
     def _check_length(self, ids: Sequence[int], what: str = "the prompt") -> None:
-        for taker, limit in [("the model", self.model._weights.max_tokens), ("Circuitbook", MOST_TOKENS)]:
+        for taker, limit in [("the model", self.model.weights.max_tokens), ("Circuitbook", MOST_TOKENS)]:
             if len(ids) > limit:
                 raise InputError(f"{what} has {len(ids)} tokens, and {taker} takes {limit}. Shorten it.")
 
@@ -328,7 +327,7 @@ class Encoder:
         ids = (*pair.clean, *(pair.corrupted or ()), *pair.answers, *later, *pair.distractors)
         if outside := [token for token in ids if not 0 <= token < self.model.d_vocab]:
             added = self.model.tokenizer.added_tokens_decoder  # for these, the remedy is another
-            self.model._check_tokens([token for token in outside if token in added])
+            check_token_ids(self.model, [token for token in outside if token in added])
             raise InputError(
                 f"the token id {outside[0]} is outside this model's vocabulary of {self.model.d_vocab}. "
                 "It probably comes from another model: give answers as text, or load that model."
@@ -338,7 +337,7 @@ class Encoder:
         if pair.corrupted is not None and len(pair.corrupted) != len(pair.clean):
             raise UnequalPair(
                 f"the clean prompt has {len(pair.clean)} tokens, {self._show(pair.clean)}, and the corrupted "
-                f"one {len(pair.corrupted)}, {self._show(pair.corrupted)}. {UNEQUAL_REMEDY}"
+                f"one {len(pair.corrupted)}, {self._show(pair.corrupted)}."
             )
         if shared := [token for token in pair.answers if token in pair.distractors]:
             what = "is, or is the first piece of," if self.first_piece else "is"

@@ -14,7 +14,7 @@ import pandas as pd
 
 from circuitbook.errors import InputError, warn, whole_number
 from circuitbook.models.model import Model
-from circuitbook.schema.spans import Schema, in_template, with_pieces
+from circuitbook.tasks.spans import Schema, in_template, with_pieces
 
 REFERENCES = ("corrupted", "mean", "zero")
 SHOWN = 5  # of a set of answers, in a preview
@@ -60,16 +60,17 @@ class Task:
     rows: tuple[Hashable, ...]
     dropped: Mapping[Hashable, str]
     chat: bool
-    _templates: tuple[tuple[int, int], ...]  # the chat template's tokens before and after each prompt
-    _schema: Schema
-    _tokenizer: Any
-    _vocabulary_hash: str
-    _appended: tuple[int, ...] = ()  # with `every_piece`, how many pieces of its answer follow each prompt
+    # The engine's own
+    templates: tuple[tuple[int, int], ...]  # the chat template's tokens before and after each prompt
+    schema: Schema
+    tokenizer: Any
+    vocabulary_hash: str
+    appended: tuple[int, ...] = ()  # with `every_piece`, how many pieces of its answer follow each prompt
 
     @property
     def spans(self) -> tuple[str, ...]:
         """The names of the spans, in order."""
-        return self._schema.names
+        return self.schema.names
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -95,9 +96,9 @@ class Task:
             self,
             pairs=part(self.pairs),
             rows=part(self.rows),
-            _templates=part(self._templates),
-            _appended=self._appended and part(self._appended),
-            _schema=replace(self._schema, counts=part(self._schema.counts)),
+            templates=part(self.templates),
+            appended=self.appended and part(self.appended),
+            schema=replace(self.schema, counts=part(self.schema.counts)),
         )
 
     def split(self, fraction: float = 0.5, seed: int = 0) -> tuple["Task", "Task"]:
@@ -131,7 +132,7 @@ class Task:
         ids = pair.corrupted if corrupted else pair.clean
         if ids is None:
             raise InputError("This task has no corrupted prompts. Leave `corrupted` out.")
-        return self._pieces(ids)
+        return token_texts(self, ids)
 
     def preview(self, n: int = 3) -> str:
         """The first `n` prompts as text to print: each token in quotes, and a bar between spans.
@@ -140,9 +141,9 @@ class Task:
         """
         lines = []
         for row, pair in enumerate(self.pairs[: whole_number("n", n, least=1)]):
-            bounds = list(pairwise(accumulate([self.start_token is not None, *self._schema.counts[row]])))
+            bounds = list(pairwise(accumulate([self.start_token is not None, *self.schema.counts[row]])))
             bounds = [(0, 1), *bounds] if self.start_token is not None else bounds
-            piece = f", piece {self._appended[row] + 1}" if self._appended else ""
+            piece = f", piece {self.appended[row] + 1}" if self.appended else ""
             lines.append(f"Row {self.rows[row]}{piece}")
             for name, ids in [("clean", pair.clean), ("corrupted", pair.corrupted)]:
                 if ids:
@@ -155,37 +156,18 @@ class Task:
 
     def to_frame(self) -> pd.DataFrame:
         """The prompts decoded from the tokens in use, in the columns of a prompt file."""
-        frame = pd.DataFrame(map(self._row, self.pairs, self._schema.counts))
-        if self._appended:
-            frame.insert(3, "piece", np.add(self._appended, 1))
+        frame = pd.DataFrame(map(self._row, self.pairs, self.schema.counts))
+        if self.appended:
+            frame.insert(3, "piece", np.add(self.appended, 1))
         return frame.dropna(axis="columns", how="all")
 
-    def _with_schema(self, schema: Schema) -> "Task":
-        return replace(self, _schema=schema)
-
-    def _with_own_spans(self, schema: Schema) -> "Task":
-        """Under a schema that leaves out any chat template and any pieces of the answer."""
-        schema = in_template(schema, self._templates) if self.chat else schema
-        return self._with_schema(with_pieces(schema, self._appended) if self._appended else schema)
-
-    def _own_positions(self) -> list[range]:
-        """Where each prompt stands among the start token, a chat template and the pieces of its answer."""
-        start = self.start_token is not None
-        rows = zip(self.pairs, self._templates, self._appended or [0] * len(self), strict=True)
-        return [range(start + a, len(pair.clean) - b - count) for pair, (a, b), count in rows]
-
-    def _by_answer(self) -> list[list[int]]:
-        """The rows of each answer: one, or one for each piece."""
-        key = self.rows.__getitem__ if self._appended else None
-        return [list(rows) for _, rows in groupby(range(len(self)), key)]
-
     def _quoted(self, ids: Iterable[int]) -> str:
-        return " ".join(repr(re.sub(r"(?<=\s) | (?!\S)", "␣", piece)) for piece in self._pieces(ids))
+        return " ".join(repr(re.sub(r"(?<=\s) | (?!\S)", "␣", piece)) for piece in token_texts(self, ids))
 
     def _row(self, pair: Pair, counts: Sequence[int]) -> dict[str, Any]:
-        decode, start = self._tokenizer.decode, int(self.start_token is not None)
+        decode, start = self.tokenizer.decode, int(self.start_token is not None)
         bounds = pairwise(accumulate(counts, initial=start))
-        answers, distractors = self._pieces(pair.answers), self._pieces(pair.distractors)
+        answers, distractors = token_texts(self, pair.answers), token_texts(self, pair.distractors)
         return {
             "clean": decode(pair.clean[start:]),
             "corrupted": pair.corrupted and decode(pair.corrupted[start:]),
@@ -193,16 +175,6 @@ class Task:
             "distractor": distractors[0] if len(distractors) == 1 else distractors or None,
             "group": pair.group,
         } | {f"span:{name}": decode(pair.clean[a:b]) for name, (a, b) in zip(self.spans, bounds, strict=True)}
-
-    def _pieces(self, ids: Iterable[int]) -> list[str]:
-        """Each token's text. SentencePiece would decode a token that stands alone without its space."""
-        names = ((token, self._tokenizer.convert_ids_to_tokens(token) or "") for token in ids)
-        decode = self._tokenizer.decode
-        return [name.replace("▁", " ") if name.startswith("▁") else decode([token]) for token, name in names]
-
-    def _hash(self) -> str:
-        content = json.dumps([self.pairs, self.spans, self._schema.counts])
-        return hashlib.sha256(content.encode()).hexdigest()
 
     def __repr__(self) -> str:
         return f"Task({self.name}: {len(self)} prompts, {len(self.spans)} spans, {self.reference} reference)"
@@ -215,5 +187,36 @@ def check_pairing(model: Model, task: Task) -> None:
             f"Expected a model and a task, not a {type(model).__name__} and a {type(task).__name__}. "
             "Pass what cb.load_model and cb.load_task return, in that order."
         )
-    if model.tokenizer is None or task._vocabulary_hash != model._vocabulary_hash:
+    if model.tokenizer is None or task.vocabulary_hash != model.vocabulary_hash:
         raise InputError(f"This task was tokenised for another model. Load it again with {model.name}.")
+
+
+def with_own_spans(task: Task, schema: Schema) -> Task:
+    """Under a schema that leaves out any chat template and any pieces of the answer."""
+    schema = in_template(schema, task.templates) if task.chat else schema
+    return replace(task, schema=with_pieces(schema, task.appended) if task.appended else schema)
+
+
+def own_positions(task: Task) -> list[range]:
+    """Where each prompt stands among the start token, a chat template and the pieces of its answer."""
+    start = task.start_token is not None
+    rows = zip(task.pairs, task.templates, task.appended or [0] * len(task), strict=True)
+    return [range(start + a, len(pair.clean) - b - count) for pair, (a, b), count in rows]
+
+
+def rows_by_answer(task: Task) -> list[list[int]]:
+    """The rows of each answer: one, or one for each piece."""
+    key = task.rows.__getitem__ if task.appended else None
+    return [list(rows) for _, rows in groupby(range(len(task)), key)]
+
+
+def token_texts(task: Task, ids: Iterable[int]) -> list[str]:
+    """Each token's text. SentencePiece would decode a token that stands alone without its space."""
+    names = ((token, task.tokenizer.convert_ids_to_tokens(token) or "") for token in ids)
+    decode = task.tokenizer.decode
+    return [name.replace("▁", " ") if name.startswith("▁") else decode([token]) for token, name in names]
+
+
+def data_hash(task: Task) -> str:
+    content = json.dumps([task.pairs, task.spans, task.schema.counts])
+    return hashlib.sha256(content.encode()).hexdigest()

@@ -6,11 +6,10 @@ from circuitbook.views.attention_view import attention
 from circuitbook.views.circuit_view import circuit
 from circuitbook.views.consensus_view import consensus
 from circuitbook.views.embedding import View
-from circuitbook.views.figures import signed_colormap as _signed_colormap
-from circuitbook.views.figures import style
 from circuitbook.views.graph_view import graph
 from circuitbook.views.mechanism_view import mechanism
-from circuitbook.views.palette import HELPS, HURTS, NEUTRAL, TIERS
+from circuitbook.views.palette import HELPS, HURTS, NEUTRAL, TIERS, style
+from circuitbook.views.palette import signed_colormap as _signed_colormap
 
 if TYPE_CHECKING:
     from matplotlib.colors import Colormap

@@ -8,12 +8,13 @@ from circuitbook.views.drawing import ASSETS, counted, first_shown, rounded, ton
 from circuitbook.views.embedding import View
 from circuitbook.views.graph_picture import graph_picture
 from circuitbook.views.palette import HELPS, HURTS, NEUTRAL
-from circuitbook.views.paths import whole_paths
+from circuitbook.views.paths import complete_paths
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from circuitbook import Circuit, Task
+    from circuitbook.circuits.circuit import Circuit
+    from circuitbook.tasks.task import Task
 
 MAX_EDGES = 2000  # more cannot be read, and would swell the notebook
 
@@ -60,7 +61,7 @@ def circuit(
     first = first_shown(edges)
     frame = circuit.to_frame(limit=MAX_EDGES)
     data = circuit_data(circuit, frame, task)
-    data["edges"]["needed"], path = whole_paths(data)
+    data["edges"]["needed"], path = complete_paths(data)
     data |= {
         "path": [data["edges"]["name"][edge] for edge in path],
         "shown": min(first, len(frame)),
@@ -69,8 +70,7 @@ def circuit(
         "file": "circuit.svg",
     }
     origin = getattr(circuit, "origin", None)
-    signed_readings = ("literal", "connected")
-    if origin and origin.method == "fingerprint" and not (origin.variant or "").startswith(signed_readings):
+    if origin and not origin.signed:
         data |= {"tones": _UNSIGNED_TONES, "unsigned": True}
     summary = f"circuit of {counted(len(circuit), 'edge')}"
     return View(summary, title, data, ASSETS, picture=partial(graph_picture, data, title))

@@ -14,7 +14,8 @@ from circuitbook.views.palette import TIERS
 if TYPE_CHECKING:
     import pandas as pd
 
-    from circuitbook import Consensus, Task
+    from circuitbook.stability.consensus import Consensus
+    from circuitbook.tasks.task import Task
 
 _TONES = tones(
     ("core", "core: in every view", TIERS["core"]),

@@ -7,7 +7,6 @@ page's styles and other views cannot reach it and it needs no ids.
 import html
 import importlib.util
 import json
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,8 +15,6 @@ from typing import Any
 
 from circuitbook.errors import InputError
 from circuitbook.storage import PathLike, write_atomically
-
-STATIC_VARIABLE = "CIRCUITBOOK_STATIC"
 
 _PICTURES = (".svg", ".pdf", ".png")
 _OTHER_FORMATS = (".jpg", ".jpeg", ".gif", ".webp", ".tif", ".tiff", ".eps", ".ps", ".docx", ".pptx")
@@ -45,7 +42,7 @@ class View:
         """
         suffix = Path(path).suffix.lower()
         if suffix not in _PICTURES + _OTHER_FORMATS:
-            return write_atomically(path, self._document(static_url=None))
+            return write_atomically(path, self._document())
         if self.picture is None:
             raise InputError(f"Cannot write {path}: this view is interactive only. End the name in .html.")
         if suffix not in _PICTURES:
@@ -63,20 +60,15 @@ class View:
         # The view hides the note once it has drawn. So the note is what remains where scripts are
         # stripped (GitHub, an untrusted notebook) or the static folder is missing.
         summary = html.escape(self.summary)
-        document = self._document(os.environ.get(STATIC_VARIABLE))
         return (
             '<div class="circuitbook-view tex2jax_ignore mathjax_ignore">'
             f"<p><em>Run this cell to see the interactive view ({summary}), or trust the notebook.</em></p>"
             f'<iframe title="{summary}" style="display:block;width:100%;height:0;border:0" '
-            f"{_source_attribute(document)}></iframe></div>"
+            f"{_source_attribute(self._document())}></iframe></div>"
         )
 
-    def _document(self, static_url: str | None) -> str:
+    def _document(self) -> str:
         assets = ("frame.css", "elements.js", "frame.js", *self.assets)
-        libraries = [
-            _linked_script(name, static_url) if static_url else _inline_script(name)
-            for name in self.libraries
-        ]
         text = json.dumps(self.data, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
         data = text.replace("<", "\\u003c").encode("utf-8", "backslashreplace").decode()
         heading = f"<h1>{html.escape(self.title)}</h1>" if self.title else ""
@@ -87,7 +79,7 @@ class View:
                 f"<title>{html.escape(self.title or self.summary)}</title>",
                 f"<style>{_join(assets, '.css')}</style></head>",
                 f"<body>{heading}<main></main>",
-                *libraries,
+                *map(_inline_script, self.libraries),
                 f'<script>"use strict";\nconst DATA = {data};\n{_join(assets, ".js")}</script>',
                 "</body></html>",
             ]
@@ -118,10 +110,6 @@ def inline_static(page: str) -> str:
 
 def _join(assets: tuple[str, ...], suffix: str) -> str:
     return "\n".join((_ASSETS / name).read_text("utf-8") for name in assets if name.endswith(suffix))
-
-
-def _linked_script(name: str, static_url: str) -> str:
-    return f'<script data-static="{name}" src="{html.escape(static_url.rstrip("/"))}/{name}"></script>'
 
 
 def _inline_script(name: str) -> str:

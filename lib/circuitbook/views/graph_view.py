@@ -22,7 +22,7 @@ from circuitbook.views.palette import HELPS, HURTS
 if TYPE_CHECKING:
     import pandas as pd
 
-    from circuitbook import AttributionGraph
+    from circuitbook.graphs.attribution_graph import AttributionGraph
 
 MAX_EDGES = 600  # most of them meet at the last position, where more cannot be read
 MAX_FOR_GROUPS = 200

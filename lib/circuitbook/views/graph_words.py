@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from circuitbook import AttributionGraph
+    from circuitbook.graphs.attribution_graph import AttributionGraph
 
 IN_A_PILL, IN_A_TITLE, IN_A_NOTE = 13, 30, 300  # letters
 START_TOKENS = ("<|endoftext|>", "<|begin_of_text|>", "<bos>", "<s>", "</s>")

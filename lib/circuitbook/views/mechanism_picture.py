@@ -30,10 +30,10 @@ class Arrow(NamedTuple):
 
 
 def mechanism_picture(explanation: "Explanation", title: str | None) -> Diagram:
-    example = explanation._example
-    main = [group for group in explanation._groups if group.main]
+    example = explanation.measured.example
+    main = [group for group in explanation.measured.groups if group.main]
     groups = sorted(main, key=lambda group: group.layer)
-    arrows = _arrows(groups, explanation._flows)
+    arrows = _arrows(groups, explanation.measured.flows)
     labels = _labels(example.spans, {span for group in groups for span in (group.span, group.looks_at)})
     sizes = {group.name: box_size(group.name, group.caption, _width(group)) for group in groups}
     # A span's cell is as wide as its words and its name, and boxes may stand side by side over it.

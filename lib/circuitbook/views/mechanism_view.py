@@ -21,7 +21,7 @@ MEANINGS = {
 
 def mechanism(explanation: "Explanation", *, title: str | None = None) -> View:
     """The main groups of `cb.explain` as boxes over one prompt. Choosing a box shows its heads."""
-    if not hasattr(explanation, "_groups"):
+    if not hasattr(explanation, "measured"):
         raise InputError(
             f"Expected an explanation, not a {type(explanation).__name__}. "
             "Make one with cb.explain(model, task, circuit)."
@@ -30,12 +30,12 @@ def mechanism(explanation: "Explanation", *, title: str | None = None) -> View:
         {
             "name": group.name,
             "paragraph": group.paragraph,
-            "rows": [_cells(node) for node in explanation._nodes if node.group == group.name],
+            "rows": [_cells(node) for node in explanation.measured.nodes if node.group == group.name],
         }
-        for group in explanation._groups
+        for group in explanation.measured.groups
     ]
-    drawn = sum(group.main for group in explanation._groups)
-    colours = {colour_of(group) for group in explanation._groups if group.main}
+    drawn = sum(group.main for group in explanation.measured.groups)
+    colours = {colour_of(group) for group in explanation.measured.groups if group.main}
     return View(
         summary=f"a mechanism of {counted(drawn, 'group')}",
         title=title,

@@ -8,7 +8,7 @@ from typing import Any
 Port = tuple[int, str]  # a node's index, and where at it an edge starts or ends
 
 
-def whole_paths(data: dict[str, Any]) -> tuple[list[int], list[int]]:
+def complete_paths(data: dict[str, Any]) -> tuple[list[int], list[int]]:
     """For each edge, how many of the strongest must show for it to be drawn; and the strongest path."""
     edges, top = data["edges"], len(data["rows"]) - 1
     starts, ends = ([*zip(edges[end], edges[f"{end}Port"], strict=True)] for end in ("source", "target"))

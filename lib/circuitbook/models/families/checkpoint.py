@@ -8,8 +8,8 @@ from torch import Tensor
 
 from circuitbook.errors import InputError
 from circuitbook.models import kernels
+from circuitbook.models.copying import detached
 from circuitbook.models.layers import Linear, Norm, Rotary
-from circuitbook.models.twins import detached
 
 
 class Checkpoint:

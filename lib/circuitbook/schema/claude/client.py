@@ -6,11 +6,11 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from circuitbook.batching.batches import progress
 from circuitbook.errors import InputError
-from circuitbook.schema.claude import api, cache
-from circuitbook.schema.claude.plan import LIMITS
+from circuitbook.schema.claude import anthropic_api, reply_cache
 from circuitbook.schema.claude.replies import Form, Reply
-from circuitbook.tasks.batches import progress
+from circuitbook.schema.claude.schema_plan import LIMITS
 
 if TYPE_CHECKING:
     from anthropic import Anthropic
@@ -39,12 +39,12 @@ class Client:
             "output_config": {"format": {"type": "json_schema", "schema": form.model_json_schema()}},
         }
         # Named as in the first release, which set no effort and other limits, so that its replies are found.
-        path = cache.entry(self.folder, [request | {"max_tokens": 5_000 * 2**cut_offs}, occasion])
-        if reply := cache.load(path):
+        path = reply_cache.entry(self.folder, [request | {"max_tokens": 5_000 * 2**cut_offs}, occasion])
+        if reply := reply_cache.load(path):
             self.cached.append(reply)
             return reply
         reply = self._send(request | {"max_tokens": LIMITS[cut_offs]}, form.effort)
-        cache.save(path, reply)
+        reply_cache.save(path, reply)
         self.paid.append(reply)
         return reply
 
@@ -74,12 +74,12 @@ class Client:
         sdk = self._admit()
         if self._takes_effort:
             try:
-                return api.send(
+                return anthropic_api.send(
                     sdk, request | {"output_config": request["output_config"] | {"effort": effort}}
                 )
-            except api.EffortRejectedError:
+            except anthropic_api.EffortRejectedError:
                 self._takes_effort = False
-        return api.send(sdk, request)
+        return anthropic_api.send(sdk, request)
 
     def _guarded(self, work: Callable[[Item], Result], item: Item) -> Result:
         try:
@@ -95,10 +95,10 @@ class Client:
                 raise CancelledError
             if self._started == self.max_calls:
                 raise InputError(
-                    f"The run needs more than max_calls={self.max_calls}. Raise it. {api.RESUME}"
+                    f"The run needs more than max_calls={self.max_calls}. Raise it. {anthropic_api.RESUME}"
                 )
             if self._sdk is None:
-                cache.check_writable(self.folder)
-                self._sdk = api.connect()
+                reply_cache.check_writable(self.folder)
+                self._sdk = anthropic_api.connect()
             self._started += 1
             return self._sdk

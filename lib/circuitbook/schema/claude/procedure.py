@@ -10,13 +10,15 @@ Every request has three tries, each told what was wrong with the one before.
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from circuitbook.errors import InputError, warn, whole_number
 from circuitbook.models.model import Model
-from circuitbook.schema.claude import texts
+from circuitbook.schema.claude import instructions
 from circuitbook.schema.claude.client import Client, Result
-from circuitbook.schema.claude.plan import (
+from circuitbook.schema.claude.instructions import Prompt
+from circuitbook.schema.claude.replies import Cut, F, Proposal
+from circuitbook.schema.claude.schema_plan import (
     ROUNDS,
     TRIES,
     design_rows,
@@ -26,10 +28,8 @@ from circuitbook.schema.claude.plan import (
     show_sample,
     split_groups,
 )
-from circuitbook.schema.claude.replies import Cut, F, Proposal
-from circuitbook.schema.claude.texts import Prompt
-from circuitbook.schema.spans import Schema
 from circuitbook.storage import PathLike, expanded
+from circuitbook.tasks.spans import Schema
 from circuitbook.tasks.task import Task
 
 SAMPLE_PERCENT, TASK_PERCENT = 80, 90
@@ -131,15 +131,17 @@ class _Round:
 
     def design(self, sample: Sequence[Prompt]) -> dict[str, str] | Failure:
         """One schema for the sample. A group whose proposal fails is left to the unifying call."""
-        proposals = self._schemas("Proposing", [texts.propose(group) for group in split_groups(sample)])
+        proposals = self._schemas(
+            "Proposing", [instructions.propose(group) for group in split_groups(sample)]
+        )
         drafts = [each for each in proposals if not isinstance(each, Failure)]
         if len(proposals) == 1 or not drafts:
             return proposals[0]
-        return self._schemas("Unifying", [texts.unify(sample, drafts)])[0]
+        return self._schemas("Unifying", [instructions.unify(sample, drafts)])[0]
 
     def apply(self, descriptions: dict[str, str], prompts: Iterable[Prompt]) -> Cuts:
         def cut(prompt: Prompt) -> tuple[int, ...] | Failure:
-            request, names = texts.apply(prompt, descriptions), list(descriptions)
+            request, names = instructions.apply(prompt, descriptions), list(descriptions)
             return self._insist(request, Cut, lambda reply: reply.counts(names, len(prompt.tokens)))
 
         distinct = list(dict.fromkeys(prompts))
@@ -160,7 +162,7 @@ class _Round:
                 return check(reply.read(form))
             except InputError as error:
                 problem = str(error)
-            text = texts.retry(request, reply.text if reply.finished else "", problem)
+            text = instructions.retry(request, reply.text if reply.finished else "", problem)
             cut_offs += reply.cut_off
         reason = _CUT_OFF.format(tokens=reply.output_tokens) if reply.cut_off else problem
         return Failure(reason, reply.cut_off)
@@ -207,7 +209,7 @@ def _recut(task: Task, names: tuple[str, ...], prompts: Sequence[Prompt], cuts: 
             raise InputError(f"{summary}, and {TASK_PERCENT}% need one. Row {row}: {reason} {_REMEDY}")
         warn(f"{summary} and were left out. The result's `dropped` says which, and why.")
     counts = {row: cut for row, cut in enumerate(map(cuts.get, prompts)) if isinstance(cut, tuple)}
-    return task[list(counts)]._with_schema(Schema(names, tuple(counts.values())))
+    return replace(task[list(counts)], schema=Schema(names, tuple(counts.values())))
 
 
 def _failures(prompts: Iterable[Prompt], cuts: Cuts) -> dict[int, str]:

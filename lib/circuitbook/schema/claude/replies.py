@@ -6,7 +6,7 @@ from typing import ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from circuitbook.errors import InputError
-from circuitbook.schema.spans import check_names, validate
+from circuitbook.tasks.spans import check_names, validate
 
 # Retries quote these, so other wording would miss the replies that are cached.
 _UNFINISHED = {

@@ -14,10 +14,10 @@ from jaxtyping import Int
 from numpy import ndarray
 
 from circuitbook.views.embedding import View
-from circuitbook.views.explorables.base import explorable
+from circuitbook.views.explorables import explorable
 
 if TYPE_CHECKING:
-    from circuitbook import AttributionGraph
+    from circuitbook.graphs.attribution_graph import AttributionGraph
 
 NODE_THRESHOLDS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 EDGE_THRESHOLDS = (0.6, 0.7, 0.8, 0.9, 0.95, 0.97, 0.98, 0.99)

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from circuitbook.views.embedding import View
-from circuitbook.views.explorables.base import explorable
+from circuitbook.views.explorables import explorable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from circuitbook import Circuit, Task
+    from circuitbook.circuits.circuit import Circuit
+    from circuitbook.tasks.task import Task
 
 MAX_LINES = 1500  # in one circuit's drawing
 MAX_ROWS = 12  # a deeper model's layers share rows

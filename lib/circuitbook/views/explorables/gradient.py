@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from circuitbook.views.embedding import View
-from circuitbook.views.explorables.base import explorable
+from circuitbook.views.explorables import explorable
 
 _CHANNELS = {"<q>": "query", "<k>": "key", "<v>": "value"}
 _KINDS = ("logits", "MLP", *_CHANNELS.values())

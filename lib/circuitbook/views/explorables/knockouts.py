@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from circuitbook.errors import InputError
 from circuitbook.views.embedding import View
-from circuitbook.views.explorables.base import explorable
+from circuitbook.views.explorables import explorable
 
 if TYPE_CHECKING:
     from pandas import DataFrame

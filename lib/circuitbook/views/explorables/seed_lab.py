@@ -9,7 +9,7 @@ import numpy as np
 
 from circuitbook.errors import InputError
 from circuitbook.views.embedding import View
-from circuitbook.views.explorables.base import explorable
+from circuitbook.views.explorables import explorable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,4 +1,4 @@
-// The forward pass of circuitbook/aliasing/model.py, for the sizes small and medium: pre-norm blocks with
+// The forward pass of circuitbook/aliasing/transformer.py, for the sizes small and medium: pre-norm blocks with
 // rotary positions, LayerNorm without parameters, no biases, and perhaps a SwiGLU.
 // A matrix is a flat array, row after row, in PyTorch's [output, input] order.
 

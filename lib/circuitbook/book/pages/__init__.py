@@ -1,0 +1,1 @@
+"""What the site's pages show of the notebooks (`extension.py`) and of the library (`api.py`)."""

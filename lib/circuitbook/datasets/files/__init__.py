@@ -1,0 +1,1 @@
+"""Prompt files, however they were saved. Start at `prompt_file.py`."""

@@ -1,0 +1,1 @@
+"""Running circuits, judging them, and patching exactly. Start at `runner.py`."""
