@@ -63,4 +63,6 @@ def test_every_notebook_converts_what_papermills_command_passes(tmp_path, caplog
     assert [entry.message for entry in caplog.records if entry.levelname != "INFO"] == []
     prepared.cells = cells
     executed = papermill.execute_notebook(prepared, None, progress_bar=False)
-    assert [output.text for cell in executed.cells for output in cell.outputs] == expected
+    # A busy kernel may send one printed line in two pieces.
+    printed = ["".join(output.text for output in cell.outputs) for cell in executed.cells if cell.outputs]
+    assert printed == expected
