@@ -31,6 +31,7 @@ ONEDNN_PAYS = (
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and onednn_works()
 )
+TOKENS_FOR_ONE_HEAD = 64  # with fewer, oneDNN's set-up costs more than it saves on so narrow a weight
 HUGE_PAGES_FROM, CACHE_LINE = 2**22, 64  # bytes
 WIDENED_AT_A_TIME = {"cpu": 2**20, "other": 2**26}  # numbers: to stay in a cache, or to keep a GPU busy
 

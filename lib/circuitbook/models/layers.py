@@ -118,7 +118,8 @@ class Attention:
         linear, width = self.projections[channel], self.d_head
         start = head * len(linear.weight) // (self.n_heads * width) * width
         rows = slice(start, start + width)
-        return F.linear(x, linear.weight[rows], None if linear.bias is None else linear.bias[rows])
+        product = kernels.linear if len(x) >= kernels.TOKENS_FOR_ONE_HEAD else F.linear
+        return product(x, linear.weight[rows], None if linear.bias is None else linear.bias[rows])
 
     def folded(self, norm: Norm) -> Float[Tensor, "qkv head d_head d"]:
         """The projections with the norm's gain and centring in them."""
