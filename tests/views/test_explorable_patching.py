@@ -124,9 +124,12 @@ def test_a_finger_taps_and_drags_and_the_map_stays_under_it(phone, plain, tmp_pa
     page = open_stored(phone, NOTEBOOK, tmp_path)
     start = middle(box(page, 0, 1))
     finger = page.context.new_cdp_session(page)
-    for kind, layers in [("touchStart", [0]), ("touchMove", [5]), ("touchMove", [10]), ("touchEnd", [])]:
+    for kind, layers in [("touchStart", [0]), ("touchMove", [5]), ("touchMove", [10])]:
         points = [middle(box(page, layer, 1)) for layer in layers]
         finger.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    # A finger that lifts while moving starts a fling, and Chromium spends the next tap on stopping it.
+    page.wait_for_timeout(200)
+    finger.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
     assert_shows(page, plain, plain.stream(10, 1), "“Ann” entering layer 10")
     assert middle(box(page, 0, 1)) == start
 
