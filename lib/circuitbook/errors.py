@@ -71,3 +71,12 @@ def whole_number(name: str, value: object, *, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {quoted(value)}.")
     return int(value)
+
+
+def one_or_several(given: str | Iterable[str], message: str) -> list[str]:
+    """Texts as a list. Anything else is refused with `message`, in which {} stands for its type."""
+    texts = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    for text in texts:
+        if not isinstance(text, str):
+            raise InputError(message.format(type(text).__name__))
+    return texts

@@ -163,10 +163,8 @@ def test_a_long_prompt_in_the_last_row_is_refused_first(words, message, calls, t
 @pytest.fixture
 def documented():
     """The conversion, as the manual prints it."""
-    blocks, names = (
-        re.findall(r"```python\n(.*?)```", (PROJECT / "docs/prompts.md").read_text("utf-8"), re.S),
-        {},
-    )
+    blocks = re.findall(r"```python\n(.*?)```", (PROJECT / "docs/prompts.md").read_text("utf-8"), re.S)
+    names = {}
     exec(next(block for block in blocks if "def from_greater_than" in block), names)
     return names
 

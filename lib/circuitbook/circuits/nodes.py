@@ -14,7 +14,7 @@ from torch import Tensor
 from circuitbook.circuits import selection
 from circuitbook.circuits.graph import Graph
 from circuitbook.circuits.names import sender_names
-from circuitbook.errors import InputError, unknown
+from circuitbook.errors import InputError, one_or_several, unknown
 
 Nodes = Bool[Tensor, "span sender"]
 Edges = Int[Tensor, " edge"]
@@ -22,14 +22,10 @@ Edges = Int[Tensor, " edge"]
 
 def as_list(nodes: Iterable[str]) -> list[str]:
     """One name or several, as a list."""
-    listed = [nodes] if isinstance(nodes, str) or not isinstance(nodes, Iterable) else list(nodes)
-    for name in listed:
-        if not isinstance(name, str):
-            raise InputError(
-                f"Expected the name of a node, such as 'a1.h0' or 'm0', not a {type(name).__name__}. "
-                "A circuit has its names as .nodes."
-            )
-    return listed
+    return one_or_several(
+        nodes,
+        "Expected the name of a node, such as 'a1.h0' or 'm0', not a {}. A circuit has its names as .nodes.",
+    )
 
 
 def locate(graph: Graph, nodes: Iterable[str], spans: Sequence[str] | None = None) -> Nodes:

@@ -29,7 +29,7 @@ class LayerRun(NamedTuple):
 
     @property
     def raw_qkv(self) -> Float[Tensor, "*token qkv head d_head"]:
-        """What the projections give. `Receivers.add` takes the gradient here."""
+        """What the projections give. `ReceiverGradients.add` takes the gradient here."""
         return self.qkv if self.unnormed_qkv is None else self.unnormed_qkv
 
     @property

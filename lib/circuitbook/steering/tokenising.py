@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from circuitbook.batching.batches import progress
-from circuitbook.errors import InputError, whole_number
+from circuitbook.errors import InputError, one_or_several, whole_number
 from circuitbook.models.model import Model, check_ready, check_token_ids
 from circuitbook.tasks.prompts import Encoder
 
@@ -24,14 +24,11 @@ class TextBatch(NamedTuple):
 
 def listed(given: str | Iterable[str]) -> list[str]:
     """One text or several, as a list."""
-    each = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
-    for text in each:
-        if not isinstance(text, str):
-            raise InputError(
-                f"Expected a text or a list of texts, and found a {type(text).__name__}. Name heads as "
-                "'a9.h9', and take a task's prompts from task.to_frame()['clean']."
-            )
-    return each
+    return one_or_several(
+        given,
+        "Expected a text or a list of texts, and found a {}. Name heads as "
+        "'a9.h9', and take a task's prompts from task.to_frame()['clean'].",
+    )
 
 
 def encode(model: Model, texts: str | Sequence[str], *, room: int = 0) -> list[tuple[int, ...]]:
